@@ -42,7 +42,8 @@ def test_an_episode_of_budget_ucb_is_the_float64_one(key):
     agent, state = after_one_episode(key, "budget_ucb")
     policy, after, info = quick_jit(agent.plan)(key, state, vj.Clock(1, 41))
     mean, variances, noise = posterior()
-    nats = np.log1p(40 / 4 / np.maximum(noise / variances, 1)) / 2 * [[1], [1], [0]]
+    had = np.maximum(noise / variances, 1)
+    nats = np.log1p(40 / 4 * np.array([[1], [1], [1 / had[:2].mean()]]) / had) / 2
     bonus, rows = np.sqrt(2 * variances * nats), np.asarray(mean.transitions, float)
     by_reward = bonus / np.array([[0.5, 1.5], [2.5, 0.5], [0.5, 0.5]]) / variances
     moved = np.minimum((bonus - by_reward) / (GUIDE.max() - rows @ GUIDE), 1)[..., None]
@@ -148,6 +149,32 @@ def test_states_that_are_not_met_take_no_share_of_the_budget(key):
     visits = np.array([0, 1, 2, 0])
     expected = np.log1p(9 / 4 / (visits + 1)).sum() / 2
     assert [info["nats"] for info in first] == pytest.approx([expected] * 2, rel=1e-5)
+
+
+def totals(envs, agents, prior, episodes):
+    """Each seed's total regret, `[envs, agents, seeds]`."""
+    results = vj.run(envs, agents, prior=prior, seeds=64, episodes=episodes, progress=False)
+    return results.regret.sum("episode").values.reshape(len(envs), len(agents), -1)
+
+
+def test_budget_ucb_finds_a_reward_behind_states_that_it_has_not_met(key):
+    """With no bonus there, half of the seeds never leave the chain's start."""
+    env, agent = vj.make_env("chain:states=8"), vj.make_agent("budget_ucb:prior=gaussian")
+    run = jax.vmap(lambda key: vj.simulate(key, env, agent, 500)[1]["regret"])
+    late = quick_jit(run)(jax.random.split(key, 32))[:, -100:].mean(1)
+    assert (late < 0.1 * env.optimal_q()[0, 0].max()).mean() > 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", ["beta", "gaussian"])
+def test_states_that_are_never_reached_cost_no_more_than_they_cost_psrl(prior):
+    river, rows = vj.make_env("riverswim"), np.tile(np.eye(30)[:, None], (1, 2, 1))
+    rows[:6, :, :6] = river.transitions
+    padded = vj.TabularMDP(rows, np.pad(river.rewards, ((0, 24), (0, 0))), np.eye(30)[0], river.horizon, (0, 1))
+    plain = vj.TabularMDP(river.transitions, river.rewards, river.initial, river.horizon, (0, 1))
+    before, after = totals([plain, padded], ["psrl", *AGENTS], prior, 300)
+    beyond_psrl = (after - before)[1:] - (after - before)[0]
+    assert np.all(beyond_psrl.mean(1) < 3 * beyond_psrl.std(1) / 64**0.5), (before.mean(1), after.mean(1))
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -40,7 +40,7 @@ class Problem(NamedTuple):
     lengths: tuple[int, ...]
     seeds: int = 128
     agents: tuple[str, ...] = TABLES
-    root_seed: int = 3  # defaults and forms were chosen on 0; earlier forms were run on 1 and 2, and Example 1 on 3
+    root_seed: int = 3  # defaults and forms were chosen on 0. A part whose form changed after a run has a later one
 
 
 def three_lengths(episodes):
@@ -87,7 +87,7 @@ SATISFICING = ("PSRL", "satisficing_ts", "budget_vsrl", "budget_ucb")
 PARTS = {
     "seven": SEVEN,
     "components": {str(count): example_1(count) for count in (100, 10, 3)},
-    "thirteen": {name: problem._replace(agents=ANY_MODEL[:5]) for name, problem in THIRTEEN.items()},
+    "thirteen": {name: problem._replace(agents=ANY_MODEL[:5], root_seed=6) for name, problem in THIRTEEN.items()},
     "arms": {
         str(arms): Problem(f"bandit:arms={arms}", "beta", (100, 500, 2500), 128, BANDITS) for arms in (10, 100, 1000)
     },

@@ -18,6 +18,11 @@ from vsrl_jax.sampling.bits import split
 _FIRST_LOOKS = 3  # that `anytime` expects before it has played; with none, it would start greedy
 
 
+def _rate_of_discovery(is_open: Array, looks_had: Array) -> Array:
+    """The cells that have opened for each look so far: the chance that a cell whose state is unmet gets its share."""
+    return jnp.maximum(is_open.sum(), 1) / jnp.maximum(jnp.where(is_open, looks_had, 0).sum(), 1)
+
+
 @component
 class BudgetUCB(BudgetAgent):
     """Plans for the mean model, raised by what the episodes that are left could still reveal (ours). It is not VSRL.
@@ -48,13 +53,14 @@ class BudgetUCB(BudgetAgent):
         return self.episodes_left(state, clock) / prospects.sharers
 
     def nats(self, state: BudgetState, prospects: Prospects, clock: Clock | None) -> Array:
-        """R, for each cell. One whose state has not been met has no share of the budget, and so buys nothing."""
+        """R, for each cell."""
         if self.deviations is not None:
             return jnp.full_like(prospects.variances, self.deviations**2 / 2)
         # n = s^2 / v. It is at least 1, since a look that reveals everything still costs a whole step.
         looks_had = jnp.maximum(prospects.noise / jnp.maximum(prospects.variances, 1e-30), 1)
-        nats = jnp.log1p(self.looks_left(state, prospects, clock) / looks_had) / 2
-        return jnp.where(prospects.open, nats, 0)
+        looks = self.looks_left(state, prospects, clock)
+        looks = jnp.where(prospects.open, looks, looks * _rate_of_discovery(prospects.open, looks_had))
+        return jnp.log1p(looks / looks_had) / 2
 
     def plan(self, key: Array, state: BudgetState, clock: Clock | None = None) -> tuple[AnyPolicy, BudgetState, Info]:
         """The optimal policy of the raised model, with `nats`: the sum of R over the cells that share the budget."""
