@@ -18,6 +18,15 @@ def test_a_flag_that_xla_refuses_is_left_out_and_the_others_stay(monkeypatch):
     assert jax.jit(lambda x: x + 1, compiler_options=compat.compiler_options())(1) == 2
 
 
+def test_a_sum_of_products_with_a_shared_table_is_compiled_rightly():
+    """JAX 0.10.2 gets this wrong on a CPU, unless it is given the runner's options."""
+    rng = np.random.default_rng(0)
+    table, draws = rng.normal(size=(3, 5, 5)), rng.normal(size=(4000, 3, 5))
+    function = jax.vmap(lambda table, z: table[:, 0] + (table * z[..., None, :]).sum(-1), (None, 0))
+    found = jax.jit(function, compiler_options=compat.compiler_options())(table, draws)
+    np.testing.assert_allclose(found, table[:, 0] + np.einsum("aij,naj->nai", table, draws), atol=1e-4)
+
+
 @pytest.mark.parametrize("missing", [False, True])
 def test_the_barrier_of_older_releases_works_with_or_without_xla_metadata(monkeypatch, missing):
     monkeypatch.setattr(compat, "_FUSES_LOOPS", False)

@@ -1,6 +1,6 @@
 """All that depends on the release of JAX: version switches, experimental imports and XLA flags.
 
-They are tuning, so a release that drops one makes a run slower and never stops it.
+A release that drops one may make a run slower, and never stops it.
 """
 
 import functools
@@ -19,19 +19,23 @@ _FUSES_LOOPS = jax.__version_info__ >= (0, 12)
 # A small matrix product inside a CPU loop is three times as slow as its sums written out. Before, it was faster.
 SLOW_SMALL_PRODUCTS = jax.__version_info__ >= (0, 12, 2)
 
-_CPU_FLAGS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits, even on a core with AVX-512
+Flags = dict[str, int | str]
+_CPU_FLAGS: Flags = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits, even on a core with AVX-512
+if jax.__version_info__ < (0, 11):
+    # YNNPACK's fusion of a sum with the addition after it gives wrong numbers if the lanes share an operand.
+    _CPU_FLAGS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 if _FUSES_LOOPS:
     _CPU_FLAGS["xla_backend_optimization_level"] = 1  # builds a loop a third sooner, and runs no slower
 
 
-def compiler_options() -> dict[str, int]:
+def compiler_options() -> Flags:
     """The XLA settings that runs are compiled with on the default backend, less any that this release refuses."""
     flags = _CPU_FLAGS if jax.default_backend() == "cpu" else {}
     return {name: value for name, value in flags.items() if _is_accepted(name, value)}
 
 
 @functools.cache
-def _is_accepted(name: str, value: int) -> bool:
+def _is_accepted(name: str, value: int | str) -> bool:
     # XLA publishes no list of its flags, so an empty program is compiled with each.
     try:
         jax.jit(lambda: None).lower().compile({name: value})
