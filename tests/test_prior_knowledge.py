@@ -16,6 +16,8 @@ from vsrl_jax.beliefs.backups.sources import backups_of
 from vsrl_jax.experiments.describing.configs import Experiment, configure
 from vsrl_jax.experiments.describing.describe import key_of
 from vsrl_jax.experiments.describing.sweep_file import to_experiment
+from vsrl_jax.experiments.running import batching
+from vsrl_jax.experiments.running.programs import Program
 from vsrl_jax.experiments.tracing.traces import Tracer
 
 RIVER, PRODUCT = "riverswim:states=3,horizon=2", "multi_resolution:components=2,actions=2,horizon=2"
@@ -165,6 +167,28 @@ def test_arrays_are_inputs_and_part_of_the_identity(tmp_path):
     from_file, same, other = (key_of(config.options) for config in configs)
     assert from_file == same != other and tracer.trace(configs[0]) is tracer.trace(configs[2])
     assert configs[2].label[:-8] == "psrl with prior.mean=array 3x2 "
+
+
+def test_seeds_share_one_copy_of_an_array_and_settings_keep_their_own(tmp_path, monkeypatch):
+    shapes, advance = [], Program.advance
+
+    def watched(program, numbers, carry):
+        shapes.append([leaf.shape for leaf in carry if leaf.shape[1:] in ((3, 1), (3, 2, 3))])
+        return advance(program, numbers, carry)
+
+    monkeypatch.setattr(Program, "advance", watched)
+    monkeypatch.setattr(batching, "choose_block", lambda *_, **__: 4)
+    rows, means = np.arange(1.0, 19).reshape(3, 2, 3), np.array([[[1.0], [0], [-1]], [[-2], [0], [2]]])
+    priors = [vj.GaussianPrior(concentration=rows, mean=mean) for mean in means]
+    for episodes in (3, 6):  # the second launch goes on from stored states
+        results = vj.run(RIVER, "psrl", prior=priors, seeds=2, episodes=episodes, out=tmp_path, progress=False)
+    assert [sorted(call) for call in shapes] == [[(1, 3, 2, 3), (4, 3, 1), (4, 3, 2, 3)]] * 2
+    alone = quick_jit(lambda prior: vj.simulate(vj.seed_key(0, 1), RIVER, vj.PSRL(prior=prior), 6))
+    for place, prior in enumerate(priors):
+        carry, history = alone(prior)
+        np.testing.assert_allclose(results.regret[place, 1], history["regret"], atol=1e-6)
+        stored = vj.final_state(tmp_path, results.config[place].item(), 1)
+        np.testing.assert_allclose(stored.concentration, carry.state.concentration)
 
 
 def test_a_flat_array_in_a_sweep_is_still_an_axis():

@@ -176,7 +176,8 @@ class ConjugateBelief(Generic[Evidence]):
     def update(self, key: Array, trajectory: Steps) -> Self:
         """The posterior after one more episode."""
         check_steps(self.spec, trajectory, self.prior.bounded)
-        return self._updated(key, trajectory)
+        counts, visits, evidence = self._statistics_after(key, trajectory)
+        return replace(self, counts=counts, visits=visits, evidence=evidence)
 
     def after(self, log: Log, environment: Spec) -> Self:
         """The posterior after a log, whose states and actions may have the names that the `environment` gives them."""
@@ -188,14 +189,11 @@ class ConjugateBelief(Generic[Evidence]):
         return replace(self, counts=self.counts + counts, visits=visits, evidence=self.prior.add_log(self, steps))
 
     @jax.jit
-    def _updated(self, key: Array, trajectory: Steps) -> Self:
+    def _statistics_after(self, key: Array, trajectory: Steps) -> tuple[Array, Array, Evidence]:
+        """Only what changes. Had the prior passed through `jit`, the runner could not see that seeds may share it."""
         cells, column = Cells.of(self.spec, trajectory), trajectory.states[1:]
         if self.spec.successors is not None:
             table = jnp.asarray(successor_table(self.spec.successors)[0])
             column = jnp.argmax(table[trajectory.states[:-1]] == column[:, None], -1).astype(jnp.int32)
-        return replace(
-            self,
-            counts=cells.subdivided(column, self.counts.shape[-1]).count_into(self.counts),
-            visits=cells.count_into(self.visits),
-            evidence=self.prior.add_evidence(key, self, cells, trajectory.rewards),
-        )
+        counts = cells.subdivided(column, self.counts.shape[-1]).count_into(self.counts)
+        return counts, cells.count_into(self.visits), self.prior.add_evidence(key, self, cells, trajectory.rewards)

@@ -1,7 +1,7 @@
 """Many seeds at once, with the seed axis last while the episodes run."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from typing import Generic, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,33 @@ from vsrl_jax.core.components import select
 from vsrl_jax.mdp.protocols import Environment
 from vsrl_jax.simulation.episodes import Carry, History, Probe, Seed, begin, play, simulate
 
+Tree = TypeVar("Tree")
+Own = dict[int, Array]  # the leaves that each lane has for itself, by their places
+
 
 class FillsACore(Protocol):
     """An agent whose one seed has matrix products large enough for the vector lanes. Its seed axis stays first."""
 
     @property
     def fills_a_core(self) -> bool: ...
+
+
+class _Laned(Generic[Tree]):
+    """A pytree in which only the leaves at some places have an axis of lanes."""
+
+    def __init__(self, tree: Tree, places: Sequence[int]) -> None:
+        self._leaves, self._structure = jax.tree.flatten(tree)
+        self._places = places
+        self.own = self.own_part(tree)
+
+    def own_part(self, tree: Tree) -> Own:
+        """The leaves at those places, of a tree like this one."""
+        leaves = jax.tree.leaves(tree)
+        return {place: leaves[place] for place in self._places}
+
+    def whole(self, own: Own) -> Tree:
+        """The tree with other leaves at those places."""
+        return jax.tree.unflatten(self._structure, [own.get(place, leaf) for place, leaf in enumerate(self._leaves)])
 
 
 def simulate_block(
@@ -31,6 +52,7 @@ def simulate_block(
     total: int,
     probes: Sequence[Probe] = (),
     varying: Sequence[bool] = (),
+    common: Collection[int] = (),
 ) -> tuple[Carry, History]:
     """`vmap(simulate)` over B lanes.
 
@@ -44,32 +66,39 @@ def simulate_block(
         probes: What else to record.
         varying: For each leaf of `(env, agent)`, whether it has a leading axis B, so that each lane has its own
             setting. By default none has.
+        common: The places of the carry's leaves that the lanes share. They have no axis B, and never change.
     """
-    leaves, structure = jax.tree.flatten((env, agent))
-    own = {place: leaves[place] for place, varies in enumerate(varying) if varies}
+    settings = _Laned((env, agent), [place for place, varies in enumerate(varying) if varies])
+    carries = _Laned(carry, [place for place in range(len(jax.tree.leaves(carry))) if place not in common])
 
-    def setting(own: dict[int, Array]) -> tuple[Environment, Agent]:
-        return jax.tree.unflatten(structure, [own.get(place, leaf) for place, leaf in enumerate(leaves)])
+    def alone(lane: tuple[Array, Own, Own]) -> tuple[Own, History]:
+        key, setting, state = lane
+        after, history = simulate(key, *settings.whole(setting), episodes, carries.whole(state), probes, total=total)
+        return carries.own_part(after), history
 
-    def alone(lane: tuple[Array, dict[int, Array], Carry]) -> tuple[Carry, History]:
-        key, own, carry = lane
-        return simulate(key, *setting(own), episodes, carry, probes, total=total)
+    def step(seed: Seed, setting: Own, state: Own) -> tuple[Own, History]:
+        after, history = play(seed, settings.whole(setting)[1], carries.whole(state), total, probes)
+        return carries.own_part(after), history
 
-    lanes = (keys, own, carry)
+    def side_by_side(setting: Own, state: Own) -> tuple[Own, History]:
+        first_env, _ = settings.whole(select(setting, 0))
+        # A model that is its own environment is shared by the lanes rather than copied for each.
+        constant = first_env.sample(jax.random.wrap_key_data(keys[0], impl="threefry2x32")) is first_env
+        shared = constant and not any(varying[: len(jax.tree.leaves(env))])
+        axes = Seed(None if shared else -1, None if shared else -1, -1)  # type: ignore[arg-type]
+        setting, state = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (setting, state))
+        seeds = jax.vmap(lambda key, own: begin(key, settings.whole(own)[0]), (0, -1), axes)(keys, setting)
+        steps = jax.vmap(step, (axes, -1, -1), -1)
+        result = lax.scan(lambda state, _: steps(seeds, setting, state), state, length=episodes)
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), result)
+
+    lanes = (keys, settings.own, carries.own)
     if len(keys) == 1:
-        return jax.tree.map(lambda leaf: leaf[None], alone(select(lanes, 0)))
-    if offers(agent, FillsACore) and agent.fills_a_core:
+        state, history = jax.tree.map(lambda leaf: leaf[None], alone(select(lanes, 0)))
+    elif offers(agent, FillsACore) and agent.fills_a_core:
         # Taken in turn, each seed stays in the cache and skips the steps after its own `done`.
         jitted = jax.jit(alone)  # so that the two versions share one trace
-        return by_backend(lanes, cpu=lambda lanes: lax.map(jitted, lanes), gpu=jax.vmap(jitted))
-
-    first_env, _ = setting(select(own, 0))
-    # A model that is its own environment is shared by the lanes rather than copied for each.
-    constant = first_env.sample(jax.random.wrap_key_data(keys[0], impl="threefry2x32")) is first_env
-    shared = constant and not any(varying[: len(jax.tree.leaves(env))])
-    axes = Seed(None if shared else -1, None if shared else -1, -1)  # type: ignore[arg-type]
-    own, carry = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (own, carry))
-    seeds = jax.vmap(lambda key, own: begin(key, setting(own)[0]), (0, -1), axes)(keys, own)
-    step = jax.vmap(lambda seed, own, carry: play(seed, setting(own)[1], carry, total, probes), (axes, -1, -1), -1)
-    result = lax.scan(lambda carry, _: step(seeds, own, carry), carry, length=episodes)
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), result)
+        state, history = by_backend(lanes, cpu=lambda lanes: lax.map(jitted, lanes), gpu=jax.vmap(jitted))
+    else:
+        state, history = side_by_side(settings.own, carries.own)
+    return carries.whole(state), history

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import jax
@@ -43,12 +43,12 @@ class _Recorder:
         self._caps = self._inputs.rate_caps(self._pack, lanes)
         self._reached = self._checkpoint = tasks[0].start
 
-    def write(self, histories: Sequence[History], carries: Sequence[Arrays] | None = None) -> int:
+    def write(self, histories: Sequence[History], carries: Iterable[Leaves] | None = None) -> int:
         """Stores the next chunk, with the state after it if that is given. Returns its episodes over all blocks."""
         history = with_near_cap(_rows(_joined(jax.device_get(histories)), self._lanes), self._caps)
         first, last = self._reached, self._reached + length(history)
         records, self._pending = thin(history, first, self._experiment.record_every, self._pending)
-        leaves: Leaves | None = None if carries is None else _joined(jax.device_get(carries))
+        leaves = None if carries is None else _joined(list(carries))
         final, end = last == self._experiment.episodes, 0
         for task in self._tasks:
             start, end = end, end + len(packs.lanes(self._pack, task.block))
@@ -135,12 +135,13 @@ class Player:
                 advance_bar(recorder.write(unwritten))
             unwritten = histories
 
+            states = map(program.fetched, carries) if has_folder else None  # lazy, so fetched only to be stored
             if first + chunk >= experiment.episodes:
-                advance_bar(recorder.write(histories, carries if has_folder and experiment.keep_states else None))
+                advance_bar(recorder.write(histories, states if experiment.keep_states else None))
             elif (is_stopping := stop.is_set()) or (has_folder and clock.is_due()):
                 jax.block_until_ready(carries)
                 with clock.storing():
-                    advance_bar(recorder.write(histories, carries if has_folder else None))
+                    advance_bar(recorder.write(histories, states))
                 unwritten = []
                 if is_stopping:
                     return

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from vsrl_jax.experiments.tracing.traces import Trace
 from vsrl_jax.simulation.block import simulate_block
 from vsrl_jax.simulation.episodes import History, Probe, first_carry, seed_key
 
+Leaf = TypeVar("Leaf")
 Leaves = list[np.ndarray]
 Arrays = Sequence[np.ndarray | Array]  # on the host or on the devices
 Shapes = Sequence[jax.ShapeDtypeStruct]
@@ -74,12 +75,14 @@ class Program:
     """Plays one chunk of episodes for one block of lanes on each device.
 
     Creating it traces the run, unless it is on the shelf; `compile` builds it.
-    A call returns at once, and its arrays stay on the devices.
+    A call returns at once, and its arrays stay on the devices. Of a leaf of the carry in which all lanes agree, such
+    as a prior's array, each device holds one row.
     """
 
     def __init__(self, spec: ProgramSpec) -> None:
         self.spec, shapes, varying = spec, spec.trace.shapes, spec.varying
         carry_leaves, carry_structure = jax.tree.flatten(spec.trace.carry)
+        self._common = {leaf.place for leaf in spec.trace.constants if not any(varying[i] for i in leaf.sources)}
 
         def setting(shared: Sequence[Array], own: Sequence[Array]) -> list[Array]:
             sources = (iter(shared), iter(own))
@@ -90,16 +93,19 @@ class Program:
                 env, agent = jax.tree.unflatten(shapes.structure, setting(shared, own))
                 return list(map(raw, jax.tree.leaves(first_carry(env, agent, seed_key(root, seed)))))
 
-            return jax.vmap(one)(own, seeds)
+            return self._with_common(lambda leaf: leaf[:1], jax.vmap(one)(own, seeds))
 
         def play(
             root: Array, shared: list[Array], own: list[Array], seeds: Array, carry: list[Array]
         ) -> tuple[list[Array], History]:
             env, agent = jax.tree.unflatten(shapes.structure, setting(shared, own))
             keys = jax.random.key_data(jax.vmap(seed_key, (None, 0))(root, seeds))
+            carry = self._with_common(lambda leaf: leaf[0], carry)
             before = jax.tree.unflatten(carry_structure, _typed(carry, carry_leaves))
-            after, history = simulate_block(keys, env, agent, spec.chunk, before, spec.total, spec.probes, varying)
-            return list(map(raw, jax.tree.leaves(after))), history
+            after, history = simulate_block(
+                keys, env, agent, spec.chunk, before, spec.total, spec.probes, varying, self._common
+            )
+            return self._with_common(lambda leaf: leaf[None], map(raw, jax.tree.leaves(after))), history
 
         width = spec.block * len(spec.devices)
         inputs = (
@@ -108,7 +114,9 @@ class Program:
             raw_shapes([x for x, varies in zip(shapes.leaves, varying, strict=True) if varies], width),
             jax.ShapeDtypeStruct((width,), jnp.uint32),
         )
-        self._carry = raw_shapes(carry_leaves, width)
+        self._carry = self._with_common(
+            lambda x: jax.ShapeDtypeStruct((len(spec.devices), *x.shape[1:]), x.dtype), raw_shapes(carry_leaves, width)
+        )
         self._mesh = Mesh(spec.devices, ("lanes",))
         self._functions = [self._jitted(start, len(inputs)), self._jitted(play, len(inputs) + 1)]
         self._inputs = [inputs, (*inputs, self._carry)]
@@ -116,6 +124,10 @@ class Program:
         self._traced = [] if self._place and self._place.exists() else self._trace()
         self._compiled: list[Compiled] = []
         self._bytes = 0
+
+    def _with_common(self, change: Callable[[Leaf], Leaf], carry: Iterable[Leaf]) -> list[Leaf]:
+        """A carry's leaves, with a change to those that the lanes share."""
+        return [change(leaf) if place in self._common else leaf for place, leaf in enumerate(carry)]
 
     def _may_be_shelved(self) -> bool:
         """The user's code may have rules for `vmap`, which one episode of one seed does not show."""
@@ -181,7 +193,12 @@ class Program:
 
     def restored(self, leaves: Leaves) -> Arrays:
         """A stored carry. NumPy's files forget types that it does not know, such as bfloat16."""
+        leaves = self._with_common(lambda leaf: leaf[:: self.spec.block], leaves)
         return [leaf.view(like.dtype) for leaf, like in zip(leaves, self._carry, strict=True)]
+
+    def fetched(self, carry: Arrays) -> Leaves:
+        """A carry as it is stored, with a row of every leaf for each lane."""
+        return self._with_common(lambda leaf: leaf.repeat(self.spec.block, 0), jax.device_get(carry))
 
     def advance(self, numbers: Numbers, carry: Arrays) -> tuple[Arrays, History]:
         """The carry after one more chunk, and the chunk's records. The carry that is given is used up."""

@@ -1,4 +1,4 @@
-"""A hash of what a traced program computes."""
+"""What a traced program computes: a hash of it, and which inputs each output depends on."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -91,3 +91,16 @@ def fingerprint(jaxpr: ClosedJaxpr, outputs: Sequence[str]) -> Fingerprint:
     """Of a program with every constant that it holds, and of the names of its outputs."""
     hasher = _Hasher()
     return Fingerprint(_hash(hasher.whole(jaxpr), *outputs)[:16], hasher.calls_host, hasher.operations)
+
+
+def sources(closed: ClosedJaxpr) -> list[frozenset[int]]:
+    """For each output of a program, the places of the inputs that it may depend on."""
+    jaxpr, none = opened(closed)[0], frozenset[int]()
+    found = {var: frozenset({place}) for place, var in enumerate(jaxpr.invars)}
+
+    def of(atom: Var | Literal) -> frozenset[int]:
+        return none if isinstance(atom, Literal) else found.get(atom, none)
+
+    for step in jaxpr.eqns:
+        found.update(dict.fromkeys(step.outvars, none.union(*map(of, step.invars))))
+    return list(map(of, jaxpr.outvars))

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 from jax.tree_util import PyTreeDef
 
 from vsrl_jax.agents.base import Agent
@@ -36,18 +37,27 @@ class Signature(NamedTuple):
     leaves: tuple[jax.ShapeDtypeStruct, ...]
 
 
+class ConstantLeaf(NamedTuple):
+    """A leaf's place in the carry, and the places of the signature's leaves that it is made from."""
+
+    place: int
+    sources: tuple[int, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class Trace:
     """What tracing one episode shows. Equal traces can share a compiled program.
 
     Attributes:
         fingerprint: Of the computation, from the agent's first state to the records.
+        constants: The leaves of the carry that no seed's key and no episode changes, such as a prior's arrays.
         carry: The shapes of one seed's.
         bytes_per_seed: The most memory that one seed needs at a time.
     """
 
     shapes: Signature
     fingerprint: jaxprs.Fingerprint
+    constants: tuple[ConstantLeaf, ...]
     carry: Carry = dataclasses.field(compare=False)
     bytes_per_seed: int = dataclasses.field(compare=False)
     records: dict[str, RecordType] = dataclasses.field(compare=False)
@@ -73,6 +83,15 @@ def _records(history: History) -> dict[str, RecordType]:
         raise InputError(f"'{name}' and '{measure}' are both recorded, and each names a measure; rename your record")
     names = sorted(history, key=lambda name: name != measure)
     return {n: RecordType(shape=[*history[n].shape[1:]], dtype=stored_type(n, history[n].dtype).name) for n in names}
+
+
+def _constants(episode: ClosedJaxpr, count: int) -> Iterator[ConstantLeaf]:
+    """Of a program from (key, signature, carry) to (first carry, next carry, records). A carry has `count` leaves."""
+    jaxpr = jaxprs.opened(episode)[0]
+    leaves = zip(jaxprs.sources(episode)[:count], jaxpr.invars[-count:], jaxpr.outvars[count : 2 * count], strict=True)
+    for place, (sources, before, after) in enumerate(leaves):
+        if after is before and 0 not in sources:
+            yield ConstantLeaf(place, tuple(sorted(source - 1 for source in sources)))
 
 
 def _least_bytes(config: Config, carry: Carry) -> int:
@@ -110,7 +129,9 @@ class Tracer:
 
         traced = jax.jit(episode).trace(jax.ShapeDtypeStruct((2,), jnp.uint32), *jax.tree.unflatten(*shapes), carry)
         records = _records(traced.out_info[2])
-        return Trace(shapes, jaxprs.fingerprint(traced.jaxpr, list(records)), carry, footprint(traced.jaxpr), records)
+        fingerprint = jaxprs.fingerprint(traced.jaxpr, list(records))
+        constants = tuple(_constants(traced.jaxpr, len(jax.tree.leaves(carry))))
+        return Trace(shapes, fingerprint, constants, carry, footprint(traced.jaxpr), records)
 
 
 @functools.partial(jax.jit, static_argnames="code")
