@@ -8,7 +8,7 @@ from reference import quick_jit
 from vsrl_jax.core.small_matrices import eigen
 
 
-@pytest.mark.parametrize("size", [1, 4, 5, 6])
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 6])
 def test_small_covariances_are_decomposed(size):
     """Spectra within 1 that are spread over many scales, tied, or of low rank, in units from 1e-20 to 1e20."""
     rng = np.random.default_rng(size)
@@ -24,3 +24,11 @@ def test_small_covariances_are_decomposed(size):
     np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(matrices), atol=1e-5)
     np.testing.assert_allclose(vectors * values[:, None] @ vectors.mT, matrices, atol=1e-5)
     np.testing.assert_allclose(vectors @ vectors.mT - np.eye(size), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_float64_is_decomposed_to_its_own_precision(size):
+    roots = np.random.default_rng(size).normal(size=(500, size, size))
+    with jax.enable_x64():
+        values, vectors = map(np.asarray, quick_jit(jax.vmap(eigen))(roots @ roots.mT))
+    np.testing.assert_allclose(vectors * values[:, None] @ vectors.mT, roots @ roots.mT, atol=1e-12)

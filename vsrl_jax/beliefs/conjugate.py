@@ -128,6 +128,8 @@ class ConjugateBelief(Generic[Evidence]):
         return batch_last(kernel)(self.concentration)
 
     def _sample_rows(self, key: Array) -> Array:
+        if self.counts.shape[-1] == 1:  # one next state, as in a bandit, leaves nothing to draw
+            return jnp.ones(self.counts.shape)
         return sample_dirichlet(key, self.concentration)
 
     def _mean_rewards(self) -> Array:

@@ -165,12 +165,14 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
         return product(self.table(belief), weights), GaussianNoise(jnp.sqrt(self._noise()))
 
     def reward_spread(self, belief: LinearBelief) -> RewardSpread:
-        variance = (self.loadings(belief) ** 2).sum(-1)
-        return RewardSpread(variance, self._noise() / jnp.where(variance > 0, variance, 1))
+        loadings = self.loadings(belief)
+        variance = (loadings**2).sum(-1)
+        return RewardSpread(variance, self._noise() / jnp.where(variance > 0, variance, 1), loadings=loadings)
 
     def uncorrelated(self, belief: LinearBelief, table: CellBackups) -> LinearBackups:
         rows_matter = belief.spec.states > 1 and belief.spec.horizon > 1 and table.moments.strength is not None
-        return LinearBackups.of(table, self.loadings(belief), table.row_variances if rows_matter else None)
+        assert table.moments.rewards.loadings is not None
+        return LinearBackups.of(table, table.moments.rewards.loadings, table.row_variances if rows_matter else None)
 
     def reward_marginals(self, belief: LinearBelief) -> Distribution:
         from vsrl_jax.beliefs.distributions import normal

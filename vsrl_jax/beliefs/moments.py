@@ -22,6 +22,7 @@ class RewardSpread(NamedTuple):
         heavy: Marks the mean rewards whose variance is infinite, if there can be any.
         shape: The posterior's form, if it is bounded.
         revealed: Whether one visit removes all of a reward's variance.
+        loadings: If the mean rewards are correlated, a root of their covariance. It has one more axis.
     """
 
     variance: Array
@@ -29,6 +30,7 @@ class RewardSpread(NamedTuple):
     heavy: Array | None = None
     shape: BetaShape | None = None
     revealed: bool = False
+    loadings: Array | None = None
 
 
 class Moments(NamedTuple):

@@ -1,11 +1,15 @@
-"""Products and eigenvalues of small matrices, across the lanes. A library takes a batch one matrix at a time."""
+"""Products and eigenvalues of small matrices, across the lanes. LAPACK takes one matrix at a time."""
+
+import itertools
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from vsrl_jax.core.backends import by_backend
 from vsrl_jax.core.fusion import UNROLL, contract, stored
 from vsrl_jax.core.lanes import batch_last, trail
 
+Entries = dict[tuple[int, int], Array]  # of a symmetric matrix, on and above its diagonal
 SMALL = 6
 # Sweeps beyond half the size. Jacobi's method converges quadratically, and a test holds it to LAPACK.
 _MORE_SWEEPS = {"float32": 2, "float64": 5}
@@ -19,45 +23,51 @@ def times(left: Array, right: Array) -> Array:
     return batch_last(lambda a, b: stored(contract(stored(a)[:, :, None], stored(b)[None], 1)))(left, right)
 
 
-def _rotated(table: Array, cosine: Array, sine: Array) -> Array:
-    """Rotates each row of the upper half with its partner in the lower, and moves all but the first on by one seat."""
-    upper, lower = jnp.split(table, 2)
-    upper, lower = cosine * upper - sine * lower, sine * upper + cosine * lower
-    if len(upper) == 1:
-        return stored(jnp.concatenate([upper, lower]))
-    return stored(jnp.concatenate([upper[:1], lower[:1], upper[1:-1], lower[1:], upper[-1:]]))
+def _rotate(entries: Entries, vectors: list[Array], p: int, q: int) -> None:
+    """Turns axes p and q, so that the entry between them becomes 0."""
+    spread, coupling = (entries[q, q] - entries[p, p]) / 2, entries[p, q]
+    reach = jnp.abs(spread) + jnp.sqrt(spread**2 + coupling**2)
+    tangent = stored(jnp.where(spread < 0, -coupling, coupling) / jnp.maximum(reach, jnp.abs(coupling) + 1e-30))
+    cosine = stored(lax.rsqrt(1 + tangent**2))
+
+    def turned(first: Array, second: Array) -> tuple[Array, Array]:
+        c, t = jnp.broadcast_to(cosine, first.shape), jnp.broadcast_to(tangent, first.shape)
+        return stored(c * (first - t * second)), stored(c * (t * first + second))
+
+    entries[p, p] = stored(entries[p, p] - tangent * coupling)
+    entries[q, q] = stored(entries[q, q] + tangent * coupling)
+    entries[p, q] = jnp.zeros_like(coupling)
+    for other in sorted(set(range(len(vectors))) - {p, q}):
+        with_p, with_q = (min(other, p), max(other, p)), (min(other, q), max(other, q))
+        entries[with_p], entries[with_q] = turned(entries[with_p], entries[with_q])
+    vectors[p], vectors[q] = turned(vectors[p], vectors[q])
 
 
 def _jacobi(matrix: Array) -> tuple[Array, Array]:
-    """Rotations in round-robin order, for a matrix of even size with any number of trailing batch axes."""
-    size, half = len(matrix), len(matrix) // 2
+    """Jacobi's method, entry by entry, for a matrix with any number of trailing batch axes."""
+    axes = range(len(matrix))
 
-    def entries(table: Array, row: int, column: int, count: int) -> Array:
-        return jnp.stack([table[row + place, column + place] for place in range(count)])
+    def sweep(_: Array, state: tuple[Entries, list[Array]]) -> tuple[Entries, list[Array]]:
+        entries, vectors = dict(state[0]), list(state[1])
+        for p, q in itertools.combinations(axes, 2):
+            _rotate(entries, vectors, p, q)
+        return entries, vectors
 
-    def play_round(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        table, rows = state
-        spread = (entries(table, half, half, half) - entries(table, 0, 0, half)) / 2
-        coupling = entries(table, 0, half, half)
-        reach = jnp.abs(spread) + jnp.sqrt(spread**2 + coupling**2)
-        tangent = stored(jnp.where(spread < 0, -coupling, coupling) / jnp.maximum(reach, jnp.abs(coupling) + 1e-30))
-        cosine = stored(lax.rsqrt(1 + tangent**2))[:, None]
-        sine = cosine * tangent[:, None]
-        return _rotated(_rotated(table, cosine, sine).swapaxes(0, 1), cosine, sine), _rotated(rows, cosine, sine)
+    scale = jnp.maximum(jnp.stack([matrix[p, p] for p in axes]).max(0), 1e-30)  # so that no square overflows
+    entries = {(p, q): matrix[p, q] / scale for p, q in itertools.combinations_with_replacement(axes, 2)}
+    identity = jnp.broadcast_to(trail(jnp.eye(len(axes), dtype=matrix.dtype), matrix.ndim - 2), matrix.shape)
+    sweeps = len(axes) // 2 + _MORE_SWEEPS[matrix.dtype.name]
+    entries, vectors = lax.fori_loop(0, sweeps, sweep, (entries, list(identity)))
+    return jnp.stack([scale * entries[p, p] for p in axes]), jnp.stack(vectors, 1)
 
-    scale = jnp.maximum(entries(matrix, 0, 0, size).max(0), 1e-30)[None]  # so that no square overflows
-    identity = jnp.broadcast_to(trail(jnp.eye(size, dtype=matrix.dtype), matrix.ndim - 2), matrix.shape)
-    rounds = (half + _MORE_SWEEPS[matrix.dtype.name]) * (size - 1)
-    table, rows = lax.fori_loop(0, rounds, play_round, (matrix / scale[None], identity))
-    return scale * entries(table, 0, 0, size), rows.swapaxes(0, 1)
+
+def _by_library(covariance: Array) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(covariance)
+    return values, vectors
 
 
 def eigen(covariance: Array) -> tuple[Array, Array]:
     """The eigenvalues of a covariance `[d, d]`, in no particular order, and its eigenvectors as columns."""
-    size = len(covariance)
-    if size > SMALL:
-        values, vectors = jnp.linalg.eigh(covariance)
-        return values, vectors
-    # Padding is coupled to nothing, and after whole sweeps it is back in the last seat.
-    values, vectors = batch_last(_jacobi)(jnp.pad(covariance, (0, size % 2)))
-    return values[:size], vectors[:size, :size]
+    if len(covariance) > SMALL:
+        return _by_library(covariance)
+    return by_backend(covariance, cpu=batch_last(_jacobi), gpu=_by_library)  # a GPU's library takes a whole batch

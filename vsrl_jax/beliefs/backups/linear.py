@@ -36,7 +36,7 @@ def _principal_axes(loadings: Array, apart: Array | None) -> tuple[Array, Array]
     variances, turns = eigen(times(loadings.T, loadings))
     real = variances > len(variances) * jnp.finfo(variances.dtype).eps * variances.max()
     lengths = jnp.sqrt(jnp.where(real, variances, 1))
-    return jnp.where(real, variances, 0), times(loadings, turns) * (real / lengths)[None]
+    return jnp.where(real, variances, 0), times(loadings, turns * (real / lengths)[None])
 
 
 class LinearBackups(NamedTuple):
