@@ -58,8 +58,8 @@ def test_a_shelved_program_is_not_traced_again_and_gives_the_same_results(tmp_pa
 import jax, pathlib, vsrl_jax as vj
 from vsrl_jax.experiments.running import programs, shelf
 shelf.open_for_this_process()
-traced, trace = [], programs.Program._trace
-programs.Program._trace = lambda self: (traced.append(1), trace(self))[1]
+traced, trace = [], programs.Program._lower
+programs.Program._lower = lambda self: (traced.append(1), trace(self))[1]
 def run(agent="uniform", horizon=2):
     traced.clear(), programs._recent.cache_clear(), jax.clear_caches()
     return vj.run(f"riverswim:states=2,horizon={horizon}", agent, seeds=1, episodes=2, progress=False)

@@ -44,7 +44,8 @@ def _rehearse() -> None:
 
 def serve() -> None:
     """Gets ready until a folder comes on standard input. If none does, the run has been killed."""
-    modules = ("vsrl_jax.report.writing", "matplotlib", "matplotlib.figure", "vsrl_jax.report.figures.files")
+    tables = ("vsrl_jax.report.writing", "rich.console", "rich.table", "matplotlib")
+    modules = (*tables, "matplotlib.figure", "vsrl_jax.report.figures.files")
     steps: list[Callable[[], object]] = [functools.partial(importlib.import_module, name) for name in modules]
     with importing(), ThreadPoolExecutor(1) as pool:
         request = pool.submit(sys.stdin.buffer.read)
@@ -52,4 +53,6 @@ def serve() -> None:
             if not request.done():
                 step()
     if folder := os.fsdecode(request.result()):
-        app(["report", "--", folder], prog_name="vsrl")
+        code = app(["report", "--", folder], prog_name="vsrl", standalone_mode=False)
+        sys.stdout.flush()
+        os._exit(code or 0)  # the user would wait a tenth of a second for Python to unload it all

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Compiled, Traced, Wrapped
+from jax.stages import Compiled, Lowered, Wrapped
 
 from vsrl_jax.core.compat import compiled_afresh, compiler_options
 from vsrl_jax.experiments.describing.describe import is_key, stable_repr
@@ -74,7 +74,7 @@ def raw_shapes(shapes: Shapes, *lanes: int) -> list[jax.ShapeDtypeStruct]:
 class Program:
     """Plays one chunk of episodes for one block of lanes on each device.
 
-    Creating it traces the run, unless it is on the shelf; `compile` builds it.
+    Creating it traces and lowers the run, which holds Python's lock, unless it is on the shelf. `compile` builds it.
     A call returns at once, and its arrays stay on the devices. Of a leaf of the carry in which all lanes agree, such
     as a prior's array, each device holds one row.
     """
@@ -121,7 +121,7 @@ class Program:
         self._functions = [self._jitted(start, len(inputs)), self._jitted(play, len(inputs) + 1)]
         self._inputs = [inputs, (*inputs, self._carry)]
         self._place = shelf.place(stable_repr(spec)) if self._may_be_shelved() else None
-        self._traced = [] if self._place and self._place.exists() else self._trace()
+        self._lowered = [] if settings.is_debugging() or (self._place and self._place.exists()) else self._lower()
         self._compiled: list[Compiled] = []
         self._bytes = 0
 
@@ -135,9 +135,9 @@ class Program:
         is_plain = not (self.spec.probes or holds_own_code(trace.shapes.structure) or trace.fingerprint.calls_host)
         return is_plain and self._is_on_default_device()
 
-    def _trace(self) -> list[Traced]:
+    def _lower(self) -> list[Lowered]:
         with jax.disable_jit(False):
-            return [function.trace(*inputs) for function, inputs in zip(self._functions, self._inputs, strict=True)]
+            return [function.lower(*inputs) for function, inputs in zip(self._functions, self._inputs, strict=True)]
 
     def _shardings(self, inputs: int) -> list[NamedSharding]:
         """The first two inputs go to every device whole. The others, and the outputs, are split by lane."""
@@ -165,10 +165,10 @@ class Program:
         if self._compiled or settings.is_debugging():
             return
         if not (compiled := shelf.load(self._place) if self._place else []):
-            compiled, is_fresh = compiled_afresh([traced.lower() for traced in self._traced or self._trace()])
+            compiled, is_fresh = compiled_afresh(self._lowered or self._lower())
             if self._place and is_fresh:
                 shelf.store(self._place, compiled)
-        self._compiled = compiled
+        self._compiled, self._lowered = compiled, []
         if usage := compiled[1].memory_analysis():  # which takes milliseconds, so not once a task
             self._bytes = usage.temp_size_in_bytes + usage.output_size_in_bytes
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
-_AT_ONCE = 2
+_AT_ONCE = 4
 
 
 class Aside:

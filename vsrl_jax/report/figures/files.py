@@ -2,8 +2,6 @@
 
 import functools
 import io
-import operator
-from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib as mpl
@@ -21,13 +19,12 @@ from vsrl_jax.report.tables import grids
 _PIXELS_A_LETTER = 14
 
 
-def save(drawn: Plot, folder: Path, do: Callable[[Callable[[], object]], object] = operator.call) -> Path:
-    """Writes a figure as PNG and, through `do`, as PDF, and its numbers as CSV. Returns the PNG's path."""
-    drawn.figure.savefig(picture := folder / f"{drawn.name}.png")
+def save(drawn: Plot, folder: Path) -> None:
+    """Writes a figure as PNG and PDF, and its numbers as CSV."""
+    drawn.figure.savefig(folder / f"{drawn.name}.png")
     drawn.figure.set_layout_engine("none")  # laying it out a second time would take as long as drawing it
-    do(functools.partial(drawn.figure.savefig, folder / f"{drawn.name}.pdf"))
+    drawn.figure.savefig(folder / f"{drawn.name}.pdf")
     grids.write_csv(drawn.numbers, folder / f"{drawn.name}.csv")
-    return picture
 
 
 def save_all(
@@ -39,7 +36,10 @@ def save_all(
     folder.mkdir(parents=True, exist_ok=True)
     with mpl.rc_context(settings), Aside() as aside:
         zoom = _PIXELS_A_LETTER * 72 / settings["font.size"]  # so that all figures show their text at one size
-        pictures = [Picture(save(x, folder, aside.do), x.caption, zoom * x.figure.get_figwidth()) for x in figures]
+        pictures = []
+        for drawn in figures:
+            aside.do(functools.partial(save, drawn, folder))
+            pictures.append(Picture(folder / f"{drawn.name}.png", drawn.caption, zoom * drawn.figure.get_figwidth()))
     return pictures, look.caveats()
 
 
