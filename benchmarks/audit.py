@@ -21,8 +21,8 @@ from jax.experimental import topologies
 import vsrl_jax as vj
 from vsrl_jax.agents.catalog import AGENTS, BANDIT_AGENTS
 from vsrl_jax.experiments.describing.configs import Experiment, configure
+from vsrl_jax.experiments.tracing.traces import Tracer
 from vsrl_jax.simulation.block import simulate_block
-from vsrl_jax.simulation.episodes import first_carry
 
 EPISODES = 977  # no inner loop has this many trips, so it marks the loop over episodes
 
@@ -87,20 +87,23 @@ def on_h100(tree):
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x), sharding=sharding), tree)
 
 
-def as_the_runner(env, agent, seeds):
+def as_the_runner(config, seeds):
     """The runner's block, in which the environment's and the agent's numbers are arguments."""
+    trace = Tracer(EPISODES).trace(config)
+    common = {leaf.place for leaf in trace.constants}
 
     def play(indices, env, agent, carry):
         keys = jax.random.key_data(jax.vmap(vj.seed_key, (None, 0))(0, indices))
-        return simulate_block(keys, env, agent, EPISODES, carry, EPISODES)
+        return simulate_block(keys, env, agent, EPISODES, carry, EPISODES, common=common)
 
-    carry = jax.eval_shape(jax.vmap(lambda _: first_carry(env, agent)), seeds)
-    return play, (seeds, env, agent, carry)
+    leaves, structure = jax.tree.flatten(trace.carry)
+    laned = [x if place in common else x.update(shape=seeds.shape + x.shape) for place, x in enumerate(leaves)]
+    return play, (seeds, config.env, config.agent, structure.unflatten(laned))
 
 
-def under_vmap(env, agent, seeds):
+def under_vmap(config, seeds):
     """A user's own batch, in which they are constants."""
-    return jax.vmap(lambda index: vj.simulate(vj.seed_key(0, index), env, agent, EPISODES)), (seeds,)
+    return jax.vmap(lambda index: vj.simulate(vj.seed_key(0, index), config.env, config.agent, EPISODES)), (seeds,)
 
 
 PROGRAMS = {"runner": as_the_runner, "vmap": under_vmap}
@@ -117,7 +120,7 @@ def audit(function, arguments):
 
 def audit_agent(env, agent, seeds, program):
     (config,) = configure(Experiment([env], [agent], episodes=EPISODES))
-    return audit(*PROGRAMS[program](config.env, config.agent, jax.ShapeDtypeStruct((seeds,), jnp.uint32)))
+    return audit(*PROGRAMS[program](config, jax.ShapeDtypeStruct((seeds,), jnp.uint32)))
 
 
 def check_the_counting():
