@@ -59,7 +59,7 @@ SEVEN = {
     "250 Bernoulli arms": Problem("bandit:arms=250", "beta", three_lengths(500)),
     "10 Gaussian arms": Problem("bandit:arms=10,means=gaussian", "gaussian", three_lengths(1000), 512),
     "Example 1, 3 components": Problem("multi_resolution:components=3", "revealed", three_lengths(80), 256),
-    "10 states, 5 actions": Problem("random", "beta", three_lengths(200)),
+    "10 states, 5 actions": Problem("random", "beta", three_lengths(200), 1024),
     "5 states, 40 actions": Problem("random:states=5,actions=40,horizon=6", "beta", three_lengths(300)),
     "16 states, Gaussian": Problem("random:states=16,actions=3,horizon=8", "gaussian", three_lengths(300), 256),
 }
