@@ -13,10 +13,10 @@ import pandas as pd
 
 import vsrl_jax as vj
 
-ROUNDS, SEEDS, ROWS = 7, 256, 1_000_000
+ROUNDS, SEEDS, ROWS = 11, 256, 1_000_000
 CASES = [
-    ("riverswim", "psrl", vj.BetaPrior, {"alpha": 2.0, "beta": 3.0}, 250),
-    ("inventory", "budget_ucb", vj.GaussianPrior, {"mean": 1.0, "variance": 64.0, "noise_variance": 200.0}, 30),
+    ("riverswim", "psrl", vj.BetaPrior, {"alpha": 2.0, "beta": 3.0}, 1500),
+    ("inventory", "budget_ucb", vj.GaussianPrior, {"mean": 1.0, "variance": 64.0, "noise_variance": 200.0}, 200),
 ]
 
 

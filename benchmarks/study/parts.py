@@ -51,7 +51,8 @@ def example_1(components):
     env = f"multi_resolution:components={components},observe=sum"
     if components <= 3:
         return Problem(env, "linear", (20, 60, 200), 96, TABLES, 4)
-    return Problem(f"{env},planner=additive", "linear", (20, 60, 200), 96, ANY_MODEL, 4)
+    seeds = 384 if components == 100 else 96  # the study's main case, where 96 cannot tell 0.9 from 1
+    return Problem(f"{env},planner=additive", "linear", (20, 60, 200), seeds, ANY_MODEL, 4)
 
 
 SEVEN = {
