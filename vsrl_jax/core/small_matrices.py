@@ -11,8 +11,8 @@ from vsrl_jax.core.lanes import batch_last, trail
 
 Entries = dict[tuple[int, int], Array]  # of a symmetric matrix, on and above its diagonal
 SMALL = 6
-# Sweeps beyond half the size. Jacobi's method converges quadratically, and a test holds it to LAPACK.
-_MORE_SWEEPS = {"float32": 2, "float64": 5}
+# Sweeps beyond one for each row. Tied eigenvalues need the most, and a test holds those to LAPACK.
+_MORE_SWEEPS = {"float32": 0, "float64": 3}
 
 
 def times(left: Array, right: Array) -> Array:
@@ -56,7 +56,7 @@ def _jacobi(matrix: Array) -> tuple[Array, Array]:
     scale = jnp.maximum(jnp.stack([matrix[p, p] for p in axes]).max(0), 1e-30)  # so that no square overflows
     entries = {(p, q): matrix[p, q] / scale for p, q in itertools.combinations_with_replacement(axes, 2)}
     identity = jnp.broadcast_to(trail(jnp.eye(len(axes), dtype=matrix.dtype), matrix.ndim - 2), matrix.shape)
-    sweeps = len(axes) // 2 + _MORE_SWEEPS[matrix.dtype.name]
+    sweeps = len(axes) + _MORE_SWEEPS[matrix.dtype.name]
     entries, vectors = lax.fori_loop(0, sweeps, sweep, (entries, list(identity)))
     return jnp.stack([scale * entries[p, p] for p in axes]), jnp.stack(vectors, 1)
 
