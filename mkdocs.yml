@@ -31,7 +31,7 @@ plugins:
             docstring_section_style: list
             force_inspection: true  # a component's docstring gains its inherited options on import
             filters:  # the methods that are public
-              - ^(init|plan|update|decide|compress|act|observe|decision|costs|codewords|features)$
+              - ^(init|plan|update|decide|compress|act|observe|on|explain|save|restore|decision|costs|codewords|features)$
               - ^(sample|mean|source|marginals|from_distrax|mix|sparse|dense|expand)$
               - ^(optimal_q|policy_value|rollout|reset|step)$
 

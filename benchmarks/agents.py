@@ -9,17 +9,22 @@ import sys
 
 import jax
 import jax.numpy as jnp
+from sizes import SMALL
 
 import vsrl_jax as vj
 
 KNOWN = "beta:known_successors=true"
 WORKLOADS = {  # environment, prior, seeds, episodes; long enough that a call's fixed cost hides no ratio
-    "RiverSwim": ("riverswim", "beta", 1024, 2000),
+    "RiverSwim": ("riverswim", "beta", 1024, 1000),
+    "random": ("random", "beta", 512, 500),
     "Linear bandit": ("linear_bandit", "linear", 1024, 5000),
     "DeepSea 50": ("deep_sea:size=50", KNOWN, 16, 100),
     "Taxi": ("gym:id=Taxi-v4", KNOWN, 16, 10),
 }
 AGENTS = ("psrl", "vsrl", "water_filling", "budget_vsrl", "budget_ucb")
+if SMALL:
+    WORKLOADS = {"Bandit": ("bandit:arms=2", "beta", 8, 10)}
+    AGENTS = ("psrl", "greedy")
 
 
 def megabytes(env, agent, prior):

@@ -24,11 +24,11 @@ import vsrl_jax as vj
 from vsrl_jax.agents.catalog import AGENTS, BANDIT_AGENTS
 from vsrl_jax.experiments.describing.configs import Experiment, configure
 from vsrl_jax.experiments.tracing.traces import Tracer
-from vsrl_jax.simulation.block import simulate_block
+from vsrl_jax.simulation.batch import simulate_batch
 
 EPISODES = 977  # no inner loop has this many trips, so it marks the loop over episodes
 
-# The most kernels an episode, outside open loops, and the most open loops, on RiverSwim.
+# The most kernels per episode, outside open loops, and the most open loops, on RiverSwim.
 LIMITS = {
     "psrl": (120, 0),
     "water_filling": (240, 0),
@@ -96,7 +96,7 @@ def as_the_runner(config, seeds):
     common = {leaf.place for leaf in trace.constants}
 
     def play(keys, env, agent, carry):
-        return simulate_block(keys, env, agent, EPISODES, carry, EPISODES, common=common)
+        return simulate_batch(keys, env, agent, EPISODES, carry, EPISODES, common=common)
 
     leaves, structure = jax.tree.flatten(trace.carry)
     laned = [x if place in common else x.update(shape=seeds.shape + x.shape) for place, x in enumerate(leaves)]
@@ -115,8 +115,10 @@ def audit(function, arguments):
     lowered = jax.jit(function).lower(*on_h100(arguments))
     began = time.process_time()
     compiled = lowered.compile()
-    seconds, text = time.process_time() - began, compiled.as_text()
-    work, scratch = hlo.episode_work(text, EPISODES), compiled.memory_analysis().temp_size_in_bytes
+    seconds = time.process_time() - began
+    text = compiled.as_text()
+    work = hlo.episode_work(text, EPISODES)
+    scratch = compiled.memory_analysis().temp_size_in_bytes
     return Audit(work, hlo.float_scatters(text), hlo.coarse_products(text), scratch, seconds)
 
 
@@ -142,7 +144,7 @@ def check_the_counting():
 def faults(found, kernels, open_loops):
     """The limits that an audit is past, in words."""
     counts = {
-        "kernels an episode": (found.work.kernels, kernels),
+        "kernels per episode": (found.work.kernels, kernels),
         "open loops": (len(found.work.open_loops), open_loops),
         "conditionals": (found.work.conditionals, 0),
         "floating-point scatters": (found.scatters, 0),
@@ -186,9 +188,10 @@ def main():
     check_the_counting()
 
     print(f"JAX {jax.__version__}, compiled for an H100 and not run; {options.env}, {options.seeds:,} seeds\n")
-    print("| agent | program | kernels an episode | open loops (kernels a check) | conditionals ", end="")
+    print("| agent | program | kernels per episode | open loops (kernels a check) | conditionals ", end="")
     print("| float scatters | reduced-precision products | scratch MB | compile, CPU s |\n|---|---|" + "--:|" * 7)
-    failures, kernels = [], {}
+    failures = []
+    kernels = {}
     for agent in agents:
         for program in programs:
             try:
@@ -199,7 +202,8 @@ def main():
             print(row(agent, program, found), flush=True)
             kernels[agent, program] = found.work.kernels
             if options.check:
-                (most, loops), (factor, other) = LIMITS[agent], RELATIVE.get(agent, (1, None))
+                most, loops = LIMITS[agent]
+                factor, other = RELATIVE.get(agent, (1, None))
                 most = min(most, int(factor * kernels.get((other, program), most)))
                 failures += [f"{agent} ({program}): {fault}" for fault in faults(found, most, loops)]
     sys.exit("\n".join(failures) or None)

@@ -2,6 +2,7 @@
 
 regret   Bayesian regret of `psrl` and `ids` against the reference values
 thompson `psrl` beside Thompson sampling in plain NumPy, on more seeds
+blasts   its regret with each of its solver's settings
 floors   the two-arm optimum and the lower bounds
 memory   the compiled program's bytes for each arm; nothing is run
 speed    the time a step, which needs a quiet machine
@@ -13,6 +14,7 @@ import time
 
 import jax
 import numpy as np
+from sizes import SMALL, sized
 
 import vsrl_jax as vj
 
@@ -29,11 +31,16 @@ AGENTS = (
 )
 KINDS = ("bandit:", "bandit:means=gaussian,", "linear_bandit:")
 BATCH = 50  # seeds side by side, few enough that their samples stay in the cache
+if SMALL:
+    PROBLEMS = {"bandit:arms=2": PROBLEMS["bandit:arms=2"]}
+    AGENTS = AGENTS[:1]
+    KINDS = KINDS[:1]
 
 
 def total_regret(env, agent, steps):
     """A program from seed numbers to each one's total regret."""
-    env, agent = vj.make_env(env), vj.make_agent(agent)
+    env = vj.make_env(env)
+    agent = vj.make_agent(agent)
     return jax.jit(jax.vmap(lambda seed: vj.simulate(vj.seed_key(0, seed), env, agent, steps)[1]["regret"].sum()))
 
 
@@ -50,11 +57,13 @@ def regret(options):
     header("Problem", "Steps", "Seeds", "`psrl`", "Reference", "`ids`", "Reference")
     misses = []
     for env, (steps, seeds, (thompson, thompson_error), ids) in PROBLEMS.items():
-        steps, batches = options.steps or steps, np.arange(options.seeds or seeds).reshape(-1, BATCH)
+        steps = options.steps or steps
+        batches = np.arange(options.seeds or seeds).reshape(-1, BATCH)
         cells = []
         for agent, reference in (("psrl", f"{thompson} ± {thompson_error}"), ("ids", ids)):
             totals = np.concatenate(list(map(total_regret(env, agent, steps), batches)), dtype=float)
-            mean, error = totals.mean(), totals.std(ddof=1) / np.sqrt(totals.size)
+            mean = totals.mean()
+            error = totals.std(ddof=1) / np.sqrt(totals.size)
             cells += [f"{mean:.2f} ± {error:.2f}", reference or ""]
             if reference is None:
                 continue
@@ -62,26 +71,33 @@ def regret(options):
             if not abs(mean - goal) <= slack:
                 misses.append(f"{agent} on {env} is over {slack:.2f} from {goal}")
         line(f"`{env}`", f"{steps:,}", f"{batches.size:,}", *cells)
-    sys.exit("\n".join(misses) or None)
+    if misses and not SMALL:
+        sys.exit("\n".join(misses))
 
 
 def plain_thompson(env, steps, seeds):
     """Each seed's total regret under Thompson sampling, in float64 and with nothing from the package."""
-    rng, arms = np.random.default_rng(0), 30 if env == "linear_bandit" else int(env.split("=")[1].split(",")[0])
-    rows, totals = np.arange(seeds), np.zeros(seeds)
+    rng = np.random.default_rng(0)
+    arms = 30 if env == "linear_bandit" else int(env.split("=")[1].split(",")[0])
+    rows = np.arange(seeds)
+    totals = np.zeros(seeds)
     if env == "linear_bandit":
         features = rng.uniform(-1, 1, (seeds, arms, 5)) / np.sqrt(5)
         means = (features @ rng.normal(0, np.sqrt(10), (seeds, 5, 1)))[..., 0]
-        centre, covariance = np.zeros((seeds, 5, 1)), np.tile(10 * np.eye(5), (seeds, 1, 1))
+        centre = np.zeros((seeds, 5, 1))
+        covariance = np.tile(10 * np.eye(5), (seeds, 1, 1))
         for _ in range(steps):
             weights = centre + np.linalg.cholesky(covariance) @ rng.normal(size=centre.shape)
             arm = (features @ weights)[..., 0].argmax(1)
-            seen, reward = features[rows, arm, None], rng.normal(means[rows, arm])[:, None, None]
+            seen = features[rows, arm, None]
+            reward = rng.normal(means[rows, arm])[:, None, None]
             gain = covariance @ seen.mT / (1 + seen @ covariance @ seen.mT)
-            centre, covariance = centre + gain * (reward - seen @ centre), covariance - gain @ (seen @ covariance)
+            centre = centre + gain * (reward - seen @ centre)
+            covariance = covariance - gain @ (seen @ covariance)
             totals += means.max(1) - means[rows, arm]
         return totals
-    gaussian, (pulls, paid) = "gaussian" in env, np.zeros((2, seeds, arms))
+    gaussian = "gaussian" in env
+    pulls, paid = np.zeros((2, seeds, arms))
     means = rng.normal(size=(seeds, arms)) if gaussian else rng.random((seeds, arms))
     for _ in range(steps):
         draws = (
@@ -96,7 +112,8 @@ def plain_thompson(env, steps, seeds):
 def thompson(options):
     header("Problem", "Seeds", "`psrl`", "NumPy")
     for env, (steps, seeds, _, _) in PROBLEMS.items():
-        steps, seeds = options.steps or steps, options.seeds or 8 * seeds
+        steps = options.steps or steps
+        seeds = options.seeds or 8 * seeds
         ours = np.concatenate(list(map(total_regret(env, "psrl", steps), np.arange(seeds).reshape(8, -1))), dtype=float)
         both = (ours, plain_thompson(env, steps, seeds))
         line(f"`{env}`", f"{seeds:,}", *(f"{x.mean():.2f} ± {x.std(ddof=1) / np.sqrt(seeds):.2f}" for x in both))
@@ -104,9 +121,11 @@ def thompson(options):
 
 def blasts(options):
     problems = {"bandit:arms=10": 1000, "bandit:arms=10,means=gaussian": 1000, "bandit:arms=50": 600}
+    problems = sized(problems, small={"bandit:arms=2": 2})
+    agents = ("psrl", "blasts", "blasts:growing=false,passes=100", "blasts:growing=false,tolerance=0.01")
     seeds = options.seeds or 128
     header("Agent", *(f"`{env}`, {steps:,} steps" for env, steps in problems.items()))
-    for agent in ("psrl", "blasts", "blasts:growing=false,passes=100", "blasts:growing=false,tolerance=0.01"):
+    for agent in sized(agents, small=agents[-1:]):
         runs = (vj.run(env, agent, seeds=seeds, episodes=n, root_seed=3, progress=False) for env, n in problems.items())
         totals = (run.regret[0].sum("episode").values for run in runs)
         line(f"`{agent}`", *(f"{x.mean():.1f} ± {x.std(ddof=1) / np.sqrt(seeds):.1f}" for x in totals))
@@ -134,11 +153,13 @@ def memory(options):
 
 
 def speed(options):
-    envs = ("bandit:arms=10", "bandit:arms=50", "bandit:arms=250", "linear_bandit")
-    steps, seeds = options.steps or 200, np.arange(options.seeds or BATCH)
+    envs = sized(("bandit:arms=10", "bandit:arms=50", "bandit:arms=250", "linear_bandit"), small=["bandit:arms=2"])
+    steps = options.steps or 200
+    seeds = np.arange(options.seeds or BATCH)
 
     def microseconds(env, agent):
-        program, times = total_regret(env, agent, steps).lower(seeds).compile(), []
+        program = total_regret(env, agent, steps).lower(seeds).compile()
+        times = []
         for _ in range(3):
             began = time.perf_counter()
             program(seeds).block_until_ready()
@@ -156,12 +177,16 @@ def speed(options):
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (regret, thompson, blasts, floors, memory, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=tables)
+    parser.add_argument("table", nargs="?", choices=tables, help="by default all")
     parser.add_argument("--agents", nargs="+", default=AGENTS, help="specs, for memory and speed")
-    parser.add_argument("--seeds", type=int, help=f"for regret, a multiple of {BATCH}")
-    parser.add_argument("--arms", type=int, default=10_000, help="for memory")
-    parser.add_argument("--steps", type=int)
+    parser.add_argument(
+        "--seeds", type=int, default=sized(None, small=4 * BATCH), help=f"for regret, a multiple of {BATCH}"
+    )
+    parser.add_argument("--arms", type=int, default=sized(10_000, small=2), help="for memory")
+    parser.add_argument("--steps", type=int, default=sized(None, small=2))
     options = parser.parse_args()
-    if options.table == "regret" and (options.seeds or 0) % BATCH:
+    if options.table in ("regret", None) and (options.seeds or 0) % BATCH:
         parser.error(f"--seeds must be a multiple of {BATCH}")
-    tables[options.table](options)
+    for name in [options.table] if options.table else tables:
+        tables[name](options)
+        print()

@@ -5,17 +5,18 @@ import timeit
 import jax
 import numpy as np
 from scipy import stats
+from sizes import sized
 
 import vsrl_jax as vj
 
-KEYS = jax.random.split(jax.random.key(0), 30)
+KEYS = jax.random.split(jax.random.key(0), sized(30, small=2))
 
 
 def codebooks():
     """At RiverSwim's prior, with the same 32 samples for each codebook."""
-    spec = vj.make_env("riverswim").spec
-    print("| codebook | rate, nats | ms an episode |\n|---|--:|--:|")
-    for codebook in ("samples", "shrunk", "learned"):
+    spec = vj.make_env(sized("riverswim", small="riverswim:states=2,horizon=2")).spec
+    print("| codebook | rate, nats | ms per episode |\n|---|--:|--:|")
+    for codebook in sized(("samples", "shrunk", "learned"), small=["samples"]):
         agent = vj.VSRL("beta", threshold=3, distortion="q_star", codebook=codebook)
         plan = jax.jit(lambda key, agent=agent: agent.plan(key, agent.init(spec))[2]["rate"]).lower(KEYS[0]).compile()
         rates = np.array([float(plan(key)) for key in KEYS])
@@ -23,7 +24,7 @@ def codebooks():
         print(f"| {codebook} | {rates.mean():.3f} ± {stats.sem(rates):.3f} | {each:.2f} |", flush=True)
 
 
-def components(count=32):
+def components(count):
     """The rank correlation between a component's index and how early its rate falls to zero as D grows."""
     belief = vj.RevealedPrior().init(vj.make_env(f"multi_resolution:components={count}").spec)
     fractions = np.geomspace(1e-3, 1, 40)
@@ -37,4 +38,4 @@ def components(count=32):
 
 if __name__ == "__main__":
     codebooks()
-    components()
+    components(sized(32, small=3))

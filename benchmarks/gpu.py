@@ -1,10 +1,10 @@
-"""All that a first run on a card should do: `python benchmarks/gpu.py [--out FOLDER] [--small]`.
+"""All that a first run on a card should do: `python benchmarks/gpu.py [--out FOLDER]`.
 
 It runs `vsrl check` and the GPU's tests, and times four agents on RiverSwim from 256 to 65,536 seeds, beside the CPU
 and the Numba yardstick. Each line of gpu.md is written as it is measured, and `profile/` gets a trace of PSRL. Every
 step has a process of its own, so that one which fails or runs out of time costs only its own lines.
 
-With --small it takes few seeds and needs no GPU, which is how CI runs it.
+At the small size of `sizes.py` it needs no GPU.
 """
 
 import argparse
@@ -15,14 +15,12 @@ import sys
 import time
 from pathlib import Path
 
+from sizes import SMALL, sized
+
 ROOT = Path(__file__).resolve().parents[1]
-EPISODES = {"psrl": 200, "vsrl": 100, "budget_ucb": 200, "boot_dqn": 4}
-SEEDS = (256, 4096, 65_536)
+EPISODES = sized({"psrl": 200, "vsrl": 100, "budget_ucb": 200, "boot_dqn": 4}, small={"psrl": 2, "vsrl": 2})
+SEEDS = sized((256, 4096, 65_536), small=(4,))
 SECONDS = 450  # for the whole script
-
-
-def seeds_of(options):
-    return (4,) if options.small else SEEDS
 
 
 def time_agent(options):
@@ -35,16 +33,17 @@ def time_agent(options):
         episodes = EPISODES[options.agent]
         return vj.run("riverswim", options.agent, prior="gaussian", seeds=seeds, episodes=episodes, progress=False)
 
-    sizes = seeds_of(options)[: 1 if jax.default_backend() == "cpu" else None]
+    sizes = SEEDS[: 1 if jax.default_backend() == "cpu" else None]
     early = sizes[:2] if options.agent == "boot_dqn" else sizes  # its largest run is too long to make twice
     compiling = {seeds: run(seeds).compile_seconds for seeds in early}
     print("ready", flush=True)
     input()
     for seeds in sizes:
         results = run(seeds)
-        speed, seconds = results.regret.size / results.run_seconds, compiling.get(seeds, results.compile_seconds)
+        speed = results.regret.size / results.run_seconds
+        seconds = compiling.get(seeds, results.compile_seconds)
         print(f"| `{options.agent}` | {results.device} | {seeds:,} | {speed:,.0f} | {seconds:.0f} |", flush=True)
-    if options.agent == "psrl" and (options.small or jax.default_backend() != "cpu"):
+    if options.agent == "psrl" and (SMALL or jax.default_backend() != "cpu"):
         with jax.profiler.trace(options.out / "profile"):
             run(sizes[len(sizes) // 2])
 
@@ -52,12 +51,14 @@ def time_agent(options):
 def time_yardstick(options):
     import yardstick
 
-    world, cores = yardstick.riverswim(), f"{os.cpu_count()} cores"
+    world = yardstick.riverswim()
+    cores = f"{os.cpu_count()} cores"
     yardstick.simulate(*world, 20, 2, 2, 1, 0.0)  # which compiles it
     print("ready", flush=True)
     input()
     for agent, samples, target in (("psrl", 1, 0.0), ("vsrl", 32, yardstick.STATEWISE)):
-        began, seeds = time.perf_counter(), seeds_of(options)[0]
+        began = time.perf_counter()
+        seeds = SEEDS[0]
         yardstick.simulate(*world, 20, seeds, EPISODES[agent], samples, target)
         speed = seeds * EPISODES[agent] / (time.perf_counter() - began)
         print(f"| `{agent}` in Numba | {cores} | {seeds:,} | {speed:,.0f} | |", flush=True)
@@ -68,7 +69,8 @@ class Session:
 
     def __init__(self, options):
         options.out.mkdir(parents=True, exist_ok=True)
-        self.page, self.failed = options.out / "gpu.md", False
+        self.page = options.out / "gpu.md"
+        self.failed = False
         self.deadline = time.monotonic() + SECONDS
         self.page.write_text("")
 
@@ -94,8 +96,8 @@ class Session:
 
 def main(options):
     session = Session(options)
-    own = [__file__, f"--out={options.out}", *["--small"] * options.small, "--agent"]
-    platforms = [{}] if options.small else [{"JAX_PLATFORMS": "cpu"}, {}]
+    own = [__file__, f"--out={options.out}", "--agent"]
+    platforms = [{}] if SMALL else [{"JAX_PLATFORMS": "cpu"}, {}]
 
     # Everything compiles side by side. Only then is anything timed, and that one at a time.
     timers = [session.start(*own, "yardstick")]
@@ -116,7 +118,6 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), default="runs/gpu")
-    parser.add_argument("--small", action="store_true")
     parser.add_argument("--agent", help=argparse.SUPPRESS)
     given = parser.parse_args()
     {None: main, "yardstick": time_yardstick}.get(given.agent, time_agent)(given)

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+from sizes import SMALL, sized
 
 import vsrl_jax as vj
 from vsrl_jax.report.statistics.intervals import ratio_of_sums
@@ -19,13 +20,20 @@ PROBLEMS = {
     "chain": "greedy",
     "deep_sea:size=5": "greedy",
 }
-SEEDS, EPISODES = (5, 8, 16, 32, 64, 128, 256), 200
+SEEDS = (5, 8, 16, 32, 64, 128, 256)
+EPISODES = 200
+POOL = sized(2048, small=16)
+TRIALS = sized(500, small=2)
+if SMALL:
+    PROBLEMS = {"bandit": "greedy"}
 
 
 def cases(problem, rival, pool):
     """For each estimate of a problem: its name, its agent, and every seed's numerator and denominator."""
     regret = vj.run(problem, ["psrl", rival], seeds=pool, episodes=EPISODES, progress=False).regret.values
-    totals, finals, ones = regret.sum(2), regret[:, :, -EPISODES // 10 :].mean(2), np.ones(pool)
+    totals = regret.sum(2)
+    finals = regret[:, :, -EPISODES // 10 :].mean(2)
+    ones = np.ones(pool)
     for agent, total, final in zip(("psrl", rival), totals, finals, strict=True):
         yield "total regret", agent, total, ones
         yield "final regret", agent, final, ones
@@ -34,13 +42,16 @@ def cases(problem, rival, pool):
 
 
 def coverage(top, bottom, seeds, trials, studentise, rng):
-    drawn, truth = rng.integers(len(top), size=(seeds, trials)), top.sum() / bottom.sum()
-    band, rounding = ratio_of_sums(top[drawn], bottom[drawn], studentise), 1e-9 * abs(truth)
+    drawn = rng.integers(len(top), size=(seeds, trials))
+    truth = top.sum() / bottom.sum()
+    band = ratio_of_sums(top[drawn], bottom[drawn], studentise)
+    rounding = 1e-9 * abs(truth)
     return 100 * np.mean((band.low - rounding <= truth) & (truth <= band.high + rounding))
 
 
-def main(pool=2048, trials=500):
-    rng, rows = np.random.default_rng(0), {}
+def main(pool=POOL, trials=TRIALS):
+    rng = np.random.default_rng(0)
+    rows = {}
     for problem, rival in PROBLEMS.items():
         for name, agent, top, bottom in cases(problem, rival, pool):
             rows[name, problem, agent] = [coverage(top, bottom, n, trials, "band" not in name, rng) for n in SEEDS]

@@ -8,17 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from scaling import attributes, command
 from scipy import stats
+from sizes import sized
 
 import vsrl_jax as vj
 
 ENV = "multi_resolution:observe=sum,planner=additive,components="
-AGENTS = ("psrl", "water_filling")
+AGENTS = sized(("psrl", "water_filling"), small=["greedy"])
+COMPONENTS = sized(10, small=2)  # few enough for the joint table
+WORLDS = sized(200, small=2)
+COSTS = sized(((10, 32, 200), (100, 32, 200), (256, 8, 20)), small=[(2, 1, 1)])  # components, seeds, episodes
 
 
 def exact(episode):
     """From the joint table: V* - V^uniform, and the regrets of the agent and of the planner given the truth."""
-    model, spec = episode.model, episode.model.spec
-    best, seen = vj.optimal_value(model), spec.observations()
+    model = episode.model
+    spec = episode.model.spec
+    best = vj.optimal_value(model)
+    seen = spec.observations()
 
     def regret(policy):
         totals = policy.q[:, jnp.arange(spec.count)[None], seen].sum(2)
@@ -30,16 +36,17 @@ def exact(episode):
 
 def accuracy():
     history = jax.lax.map(
-        lambda index: vj.simulate(vj.seed_key(0, index), f"{ENV}10", "psrl", 20, probes=[exact])[1], jnp.arange(200)
+        lambda index: vj.simulate(vj.seed_key(0, index), f"{ENV}{COMPONENTS}", "psrl", 20, probes=[exact])[1],
+        jnp.arange(WORLDS),
     )
     loss, regret, shortfall = (np.mean(history[x] / history["span"], 1) * 100 for x in ("loss", "exact", "shortfall"))
     rows = {
         "What the planner loses": loss,
-        "PSRL's exact regret, an episode": regret,
+        "PSRL's exact regret, per episode": regret,
         "Its shortfall": shortfall,
         "Their difference": regret - shortfall,
     }
-    print("| 200 worlds, 20 episodes | % |\n|---|--:|")
+    print(f"| {WORLDS} worlds, 20 episodes | % |\n|---|--:|")
     for name, values in rows.items():
         print(f"| {name} | {values.mean():.2f} ± {stats.sem(values):.2f} |")
     print(f"| The planner's worst loss | {loss.max():.1f} |\n", flush=True)
@@ -47,10 +54,10 @@ def accuracy():
 
 def cost():
     """Each is a whole command with an empty compilation cache."""
-    print("| agent | components | seeds x episodes | compile s | ms an episode | whole command s | peak MB |")
+    print("| agent | components | seeds x episodes | compile s | ms per episode | whole command s | peak MB |")
     print("|---|" + "--:|" * 6)
     for agent in AGENTS:
-        for count, seeds, episodes in ((10, 32, 200), (100, 32, 200), (256, 8, 20)):
+        for count, seeds, episodes in COSTS:
             with tempfile.TemporaryDirectory() as root:
                 options = {"env": f"{ENV}{count}", "agent": agent, "seeds": seeds, "episodes": episodes}
                 flags = [f"--{name}={value}" for name, value in options.items()]

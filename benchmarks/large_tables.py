@@ -14,12 +14,14 @@ from unittest import mock
 
 import jax
 import numpy as np
+from sizes import sized
 
 import vsrl_jax as vj
 from vsrl_jax.beliefs import priors
-from vsrl_jax.beliefs.sparse_rows import is_faster, sticks_for
-from vsrl_jax.mdp.successors import successor_table
+from vsrl_jax.beliefs.counts import is_faster, sticks_for
 from vsrl_jax.xla.compat import compiler_options
+
+TINY = "riverswim:states=10"
 
 
 def milliseconds(env, agent, seeds, episodes, prior=None):
@@ -41,22 +43,26 @@ def megabytes(env, agent):
 
 
 def growth():
-    print("| agent | states | ms an episode | over the row above | MB a seed | over the row above |")
+    print("| agent | states | ms per episode | over the row above | MB a seed | over the row above |")
     print("|---|--:|--:|--:|--:|--:|")
-    for agent in ("psrl", "budget_ucb"):
+    for agent in sized(("psrl", "budget_ucb"), small=["psrl"]):
         before = None
-        for states in (1000, 10_000, 100_000):
+        for states in sized((1000, 10_000, 100_000), small=[2]):
             env = f"random:states={states}"
-            now = np.array([milliseconds(env, agent, 2 * max(1, 20_000 // states), 16), megabytes(env, agent)])
+            now = np.array(
+                [milliseconds(env, agent, sized(2 * max(1, 20_000 // states), small=2), 16), megabytes(env, agent)]
+            )
             ratios = ("", "") if before is None else [f"{ratio:.1f}" for ratio in now / before]
             print(f"| `{agent}` | {states:,} | {now[0]:,.1f} | {ratios[0]} | {now[1]:,.1f} | {ratios[1]} |", flush=True)
             before = now
 
 
 def taxi():
-    print("| agent | dense, ms an episode | sparse | ratio |\n|---|--:|--:|--:|")
-    for agent in ("psrl", "budget_ucb", "budget_vsrl"):
-        dense, sparse = (in_layout(x, "gym:id=Taxi-v4,horizon=20", agent, 16, 10) for x in (False, True))
+    print("| agent | dense, ms per episode | sparse | ratio |\n|---|--:|--:|--:|")
+    for agent in sized(("psrl", "budget_ucb", "budget_vsrl"), small=["psrl"]):
+        dense, sparse = (
+            in_layout(x, sized("gym:id=Taxi-v4,horizon=20", small=TINY), agent, 16, 10) for x in (False, True)
+        )
         print(f"| `{agent}` | {dense:.2f} | {sparse:.2f} | {dense / sparse:.1f} |", flush=True)
 
 
@@ -70,11 +76,11 @@ def numba():
         simulate(seeds, episodes)
         return 1e3 * (time.perf_counter() - began) / seeds / episodes
 
-    print("| world | ms an episode | times as fast as dense Numba | as sparse Numba | regret: ours, sparse Numba |")
+    print("| world | ms per episode | times as fast as dense Numba | as sparse Numba | regret: ours, sparse Numba |")
     print("|---|--:|--:|--:|--:|")
-    for spec in ("riverswim:states=2000", "random:states=2000,rewards=deterministic"):
+    for spec in sized(("riverswim:states=2000", "random:states=2000,rewards=deterministic"), small=[TINY]):
         model = vj.make_env(spec).sample(jax.random.key(0)).sparse()
-        listed = model.next_states if model.successors is None else successor_table(model.successors)[0][:, None]
+        listed = model.next_states
         rows = model.transitions, np.broadcast_to(listed, model.transitions.shape), model.rewards
         table = np.array(model.dense().transitions, float), np.array(model.rewards, float)
 
@@ -92,9 +98,9 @@ def rule():
     rivers = [
         f"riverswim:states={states},horizon={horizon}" for states, horizon in ((16, 20), (32, 20), (36, 20), (36, 100))
     ]
-    for spec in (*rivers, "riverswim:states=100", "deep_sea:size=8"):
+    for spec in sized((*rivers, "riverswim:states=100", "deep_sea:size=8"), small=[TINY]):
         env = vj.make_env(spec).sparse()
-        dense, sparse = (in_layout(x, env, "psrl", 64, 50) for x in (False, True))
+        dense, sparse = (in_layout(x, env, "psrl", *sized((64, 50), small=(16, 10))) for x in (False, True))
         choice = "sparse" if is_faster(env.spec, env.spec.widest_row + sticks_for(1)) else "dense"
         print(f"| `{spec}` | {dense / sparse:.2f} | {choice} |", flush=True)
 

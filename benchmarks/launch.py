@@ -19,10 +19,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from sizes import SMALL, sized
+
 ROOT = Path(__file__).resolve().parents[1]
 COMPARISON = ("--env=riverswim", "--agent=psrl", "--agent=water_filling", "--seeds=64", "--episodes=200")
 # Each case with its output folder. They share one cache of compiled programs, which starts empty.
 CASES = {"nothing cached": "first", "programs cached": "second", "already finished": "second"}
+if SMALL:
+    COMPARISON = ("--env=bandit", "--agent=uniform", "--seeds=2", "--episodes=2")
+    CASES = {"nothing cached": "first"}
 
 
 class Seconds(NamedTuple):
@@ -45,7 +50,8 @@ def timed(command: Sequence[str], folder: str, variables: dict[str, str]) -> Sec
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    wall, before = time.perf_counter(), cpu()
+    wall = time.perf_counter()
+    before = cpu()
     ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     if ended.returncode or "Report:" not in ended.stdout:
         sys.exit(f"{' '.join(command)} failed:\n{ended.stderr}")
@@ -63,22 +69,20 @@ def turn(package: Path, arguments: Sequence[str], python: dict[str, str]) -> Ite
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--turns", type=int, default=5, help="launches of each case by each version")
-    parser.add_argument("--release", default="9524379", help="the commit to compare with")
+    parser.add_argument("--turns", type=int, default=sized(5, small=1), help="launches of each case by each version")
+    parser.add_argument("--release", default=sized("9524379", small="HEAD"), help="the commit to compare with")
     parser.add_argument("--demo", action="store_true", help="time each version's bare `vsrl run`")
     parser.add_argument("--no-bytecode", action="store_true", help="write none, as in a read-only install without it")
     options = parser.parse_args()
-    arguments, times = (
-        () if options.demo else COMPARISON,
-        collections.defaultdict[tuple[str, Path], list[Seconds]](list),
-    )
+    arguments = () if options.demo else COMPARISON
+    times = collections.defaultdict[tuple[str, Path], list[Seconds]](list)
 
     with tempfile.TemporaryDirectory() as scratch:
         packages = [check_out(options.release, Path(scratch) / "release"), ROOT]
         python = {"PYTHONPYCACHEPREFIX": f"{scratch}/bytecode"}
-        if options.no_bytecode:
+        if options.no_bytecode or SMALL:
             python = {"PYTHONDONTWRITEBYTECODE": "1"}
-        for package in packages:  # untimed, to fill the caches of bytecode, fonts and files
+        for package in sized(packages, small=[]):  # untimed, to fill the caches of bytecode, fonts and files
             next(turn(package, ("--agent=psrl", "--seeds=8", "--episodes=2"), python))
         for number in range(options.turns):
             order = packages[:: -1 if number % 2 else 1]

@@ -12,14 +12,17 @@ import time
 
 import jax
 import numpy as np
+from sizes import SMALL, sized
 
 import vsrl_jax as vj
 from vsrl_jax.simulation.episodes import first_carry
 from vsrl_jax.xla.compat import compiler_options
 
 DQN = "boot_dqn:members=1,prior_scale=0,epsilon=0.05"
-ROUNDS, STEPS_A_ROUND = 3, 140  # bsuite trains only after 128 steps, which the round that compiles must pass
-WINDOW, SUCCESSES = 20, 18  # DeepSea is solved once so many episodes of a window reach the treasure
+ROUNDS = sized(3, small=1)
+STEPS_A_ROUND = sized(140, small=2)  # bsuite trains only after 128 steps, which the round that compiles must pass
+WINDOW = 20
+SUCCESSES = 18  # DeepSea is solved once so many episodes of a window reach the treasure
 
 LEARNING = {
     "deep_sea:size=10": (300, ["boot_dqn", DQN]),
@@ -28,14 +31,20 @@ LEARNING = {
     "gymnax:id=CartPole-v1": (200, ["boot_dqn", "uniform"]),
 }
 
-SMALL = "members=10,hidden=[32,32],batch=32,replay=3000"
-COMPRESSION = {"deep_sea:size=8": (200, SMALL), "bandit:arms=50": (400, f"{SMALL},learning_rate=0.01")}
-MULTIPLIERS, PRIOR_SCALES = (1, 10, 100, 1000, 10_000), (5, 2, 0.5, 0)
+NARROW = "members=10,hidden=[32,32],batch=32,replay=3000"
+COMPRESSION = {"deep_sea:size=8": (200, NARROW), "bandit:arms=50": (400, f"{NARROW},learning_rate=0.01")}
+MULTIPLIERS = sized((1, 10, 100, 1000, 10_000), small=[1])
+PRIOR_SCALES = sized((5, 2, 0.5, 0), small=[5])
+if SMALL:
+    LEARNING = {"deep_sea:size=2": (WINDOW, ["uniform"])}
+    COMPRESSION = {"bandit:arms=2": (2, "members=2,hidden=[2],batch=2,replay=4")}
 
 
 def ours(env):
     """A function that plays on for a round's steps or more, and says how many."""
-    env, agent, key = vj.make_env(env), vj.make_agent("boot_dqn"), vj.seed_key(0, 0)
+    env = vj.make_env(env)
+    agent = vj.make_agent("boot_dqn")
+    key = vj.seed_key(0, 0)
     episodes = -(-STEPS_A_ROUND // env.spec.horizon)
     advance = jax.jit(
         lambda agent, carry: vj.simulate(key, env, agent, episodes, carry)[0], compiler_options=compiler_options()
@@ -55,7 +64,8 @@ def theirs(env):
     """The same for bsuite's agent in bsuite's environment. Its defaults are ours."""
     from bsuite.baselines.jax.boot_dqn import default_agent
 
-    agent, now = default_agent(env.observation_spec(), env.action_spec()), env.reset()
+    agent = default_agent(env.observation_spec(), env.action_spec())
+    now = env.reset()
 
     def play():
         nonlocal now
@@ -81,6 +91,7 @@ def speed():
 
     rivals = {f"deep_sea:size={size}": deep_sea.DeepSea(size, seed=0, mapping_seed=0) for size in (10, 20)}
     rivals["mountain_car"] = mountain_car.MountainCar(seed=0)
+    rivals = sized(rivals, small={"deep_sea:size=2": deep_sea.DeepSea(2, seed=0, mapping_seed=0)})
     print(f"JAX {jax.__version__}; one seed; medians of {ROUNDS} rounds taken in turn, after one to compile\n")
     print("| environment | our steps a second | bsuite's | ratio | ratio by CPU time |\n|---|--:|--:|--:|--:|")
     for name, env in rivals.items():
@@ -131,14 +142,15 @@ def compression(only, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("speed", "learning", "compression"))
+    parser.add_argument("part", nargs="?", choices=("speed", "learning", "compression"), help="by default all")
     parser.add_argument("--only", default="", help="the environments whose specs begin so")
     parser.add_argument("--seeds", type=int, help="by default 4 for learning and 12 for compression")
     options = parser.parse_args()
-    if options.part == "speed":
+    if options.part in ("speed", None):
         speed()
-    else:
-        {"learning": learning, "compression": compression}[options.part](options.only, options.seeds)
+    for part in (learning, compression):
+        if options.part in (part.__name__, None):
+            part(options.only, options.seeds)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import time
 
 import jax
 import numpy as np
+from sizes import sized
 
 import vsrl_jax as vj
 
@@ -31,11 +32,13 @@ def timed(agents, seeds, episodes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("agents", nargs="*", default=["psrl", "water_filling"], help=", ".join(GRIDS))
-    parser.add_argument("--settings", type=int, default=256)
+    parser.add_argument(
+        "agents", nargs="*", default=sized(["psrl", "water_filling"], small=["psrl"]), help=", ".join(GRIDS)
+    )
+    parser.add_argument("--settings", type=int, default=sized(256, small=2))
     parser.add_argument("--seeds", type=int, default=4, help="for each setting")
-    parser.add_argument("--episodes", type=int, nargs="+", default=[200, 1000])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--episodes", type=int, nargs="+", default=sized([200, 1000], small=[2]))
+    parser.add_argument("--repeats", type=int, default=sized(5, small=1))
     args = parser.parse_args()
     lanes = args.settings * args.seeds
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; RiverSwim\n")

@@ -10,14 +10,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sizes import SMALL, sized
 
 import vsrl_jax as vj
 
-ROUNDS, SEEDS, ROWS = 11, 256, 1_000_000
+ROUNDS = sized(11, small=1)
+SEEDS = sized(256, small=2)
+ROWS = sized(1_000_000, small=100)
 CASES = [
     ("riverswim", "psrl", vj.BetaPrior, {"alpha": 2.0, "beta": 3.0}, 1500),
     ("inventory", "budget_ucb", vj.GaussianPrior, {"mean": 1.0, "variance": 64.0, "noise_variance": 200.0}, 200),
 ]
+if SMALL:
+    CASES = [("riverswim:states=2,horizon=2", "greedy", vj.BetaPrior, {"alpha": 2.0}, 2)]
 
 
 def seconds(env, agent, prior, episodes):

@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from sizes import SMALL, sized
+
 import vsrl_jax as vj
 
 KNOWN = "--prior beta:known_successors=true --agent psrl --seeds 8 --episodes 1000"
@@ -23,16 +25,19 @@ LARGE = {
         "--seeds 8 --episodes 100"
     ),
 }
+TINY = "--env bandit --agent uniform --seeds 2 --episodes 2"
+if SMALL:
+    LARGE = {"A tiny run": TINY}
 
 
 def growth():
     """Each row changes one size of the first of its agent."""
-    print("| agent | states | actions | horizon | microseconds an episode | ratio |\n|---|--:|--:|--:|--:|--:|")
+    print("| agent | states | actions | horizon | microseconds per episode | ratio |\n|---|--:|--:|--:|--:|--:|")
     sizes = [(6, 2, 20), (24, 2, 20), (6, 8, 20), (6, 2, 80)]
     rows = [("psrl", 1024, size) for size in sizes]
     rows += [(f"vsrl:fraction=0.8,samples={n}", 16, sizes[0]) for n in (32, 128)]
     first = {}
-    for agent, seeds, (states, actions, horizon) in rows:
+    for agent, seeds, (states, actions, horizon) in sized(rows, small=[("uniform", 2, (2, 2, 2))]):
         env = f"random:states={states},actions={actions},horizon={horizon}"
         each = vj.run(env, agent, seeds=seeds, episodes=100, progress=False).run_seconds / (seeds * 100) * 1e6
         print(
@@ -72,12 +77,17 @@ def start():
 
         def compile_seconds(launch):
             out = f"{root}/{launch}"
-            command(["run", "--agent=vsrl", "--seeds=16", f"--out={out}"], JAX_COMPILATION_CACHE_DIR=f"{root}/cache")
+            command(
+                ["run", *sized("--agent vsrl --seeds 16", small=TINY).split(), f"--out={out}"],
+                JAX_COMPILATION_CACHE_DIR=f"{root}/cache",
+            )
             return attributes(out)["compile_seconds"]
 
-        cold, *cached = map(compile_seconds, range(6))
+        cold, *cached = map(compile_seconds, range(sized(6, small=2)))
         print(f"default VSRL compiles in {cold:.1f} s cold")
         print(f"and from the cache in {statistics.median(cached):.2f} s ({min(cached):.2f} to {max(cached):.2f})")
+        if SMALL:  # the demo has one size, and CI runs it from a wheel
+            return
         demo, _ = command(["run", f"--out={root}/demo"], JAX_COMPILATION_CACHE_DIR=f"{root}/empty")
         print(f"the demo, cold: {demo:.0f} s", flush=True)
 

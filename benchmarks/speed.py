@@ -13,28 +13,39 @@ import sys
 import time
 
 import numpy as np
+from sizes import SMALL, sized
 
 WORKLOADS = {
     "psrl": {"states": 6, "horizon": 20, "seeds": 4096, "episodes": 200, "samples": 1},
-    "vsrl": {"states": 6, "horizon": 20, "seeds": 256, "episodes": 200, "samples": 32, "statewise": True},
+    "vsrl": {"states": 6, "horizon": 20, "seeds": 256, "episodes": 200, "samples": 16, "statewise": True},
     "models": {"states": 6, "horizon": 20, "seeds": 256, "episodes": 200, "samples": 32},
     "psrl-30-states": {"states": 30, "horizon": 60, "seeds": 256, "episodes": 100, "samples": 1},
     "models-128-samples": {"states": 6, "horizon": 20, "seeds": 32, "episodes": 100, "samples": 128},
 }
+if SMALL:
+    WORKLOADS = {"psrl": {"states": 3, "horizon": 2, "seeds": 2, "episodes": 2, "samples": 1}}
 
 
 def numpy_episodes_a_second(p, r, horizon, episodes=100):
     """PSRL as it is usually written: one seed, one Python loop."""
-    rng, states = np.random.default_rng(0), len(r)
-    counts, visits, totals, rows = np.full(p.shape, 1 / states), np.zeros(r.shape), np.zeros(r.shape), np.arange(states)
+    rng = np.random.default_rng(0)
+    states = len(r)
+    counts = np.full(p.shape, 1 / states)
+    visits = np.zeros(r.shape)
+    totals = np.zeros(r.shape)
+    rows = np.arange(states)
     began = time.perf_counter()
     for _ in range(episodes):
         draws = rng.standard_gamma(counts)
-        model_p, model_r = draws / draws.sum(-1, keepdims=True), rng.normal(totals / (visits + 1), (visits + 1) ** -0.5)
-        policy, planned, true = np.empty((horizon, states), int), np.zeros(states), np.zeros(states)
+        model_p = draws / draws.sum(-1, keepdims=True)
+        model_r = rng.normal(totals / (visits + 1), (visits + 1) ** -0.5)
+        policy = np.empty((horizon, states), int)
+        planned = np.zeros(states)
+        true = np.zeros(states)
         for h in reversed(range(horizon)):
             q = model_r + model_p @ planned
-            policy[h], planned = q.argmax(1), q.max(1)
+            policy[h] = q.argmax(1)
+            planned = q.max(1)
             true = r[rows, policy[h]] + p[rows, policy[h]] @ true
         s = 0
         for h in range(horizon):
@@ -119,7 +130,7 @@ def measure(states, horizon, seeds, episodes, samples, repeats, statewise=False)
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=sized(3, small=1))
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import typing
 
 import chex
 import equinox
@@ -21,6 +20,7 @@ import vsrl_jax as vj
 from vsrl_jax.agents.catalog import AGENTS, BANDIT_AGENTS
 from vsrl_jax.beliefs.catalog import PRIORS
 from vsrl_jax.core.components import alternatives
+from vsrl_jax.core.specs import parameters
 
 RIVER, ARMS = "riverswim:states=3,horizon=2", "bandit:arms=3"
 ENDING = vj.TabularMDP(np.full((3, 2, 3), 1 / 3), [[0, 1], [1, 0], [0, 0]], 0, 2, (0, 1), [2])
@@ -29,7 +29,7 @@ SMALL = {"samples": 4, "members": 2, "hidden": (2,), "batch": 2, "replay": 4}
 
 def small(name, **options):
     cls = AGENTS.entries[name]
-    return cls(**{field.name: SMALL[field.name] for field in dataclasses.fields(cls) if field.name in SMALL} | options)
+    return cls(**{option: SMALL[option] for option in parameters(cls) if option in SMALL} | options)
 
 
 def env_for(name):
@@ -86,6 +86,7 @@ KERNELS = {
     "blahut_arimoto at a multiplier": lambda key: solved(key, multiplier=8.0).rate,
     "blahut_arimoto at a fraction": lambda key: solved(key, fraction=0.5).rate,
     "blahut_arimoto, its gradient": slope,
+    "compress_values": lambda key: vj.compress_values(key, jax.random.normal(key, (4, 2, 3)), rate=0.5, passes=4)[0],
     "water_fill": lambda key: vj.water_fill(shapes(key), rate=1.0).gain,
     "simulate": functools.partial(simulated, RIVER, "psrl"),
 }
@@ -150,8 +151,7 @@ def test_every_agent_has_a_public_class_and_is_called_alike(name, key):
 
 
 def float_options(cls):
-    hints = typing.get_type_hints(cls)
-    return [field.name for field in dataclasses.fields(cls) if field.init and float in alternatives(hints[field.name])]
+    return [name for name, option in parameters(cls).items() if float in alternatives(option.annotation)]
 
 
 @pytest.mark.slow
@@ -160,6 +160,8 @@ def test_every_float_option_can_be_mapped_over(name, key):
     def regrets(option, value):
         if name in AGENTS.entries:
             options = {"low": 0.0, "high": 2.0} if name != "opsrl" and option in ("low", "high") else {}
+            if name == "vsrl" and option in ("fade", "curiosity"):
+                options = {"channel": "gaussian"}
             return vj.simulate(key, env_for(name), small(name, **options | {option: value}), 2)[1]["regret"]
         env = "linear_bandit:arms=3,dimension=2" if name == "linear" else RIVER
         return vj.simulate(key, env, vj.PSRL(PRIORS.entries[name](**{option: value})), 2)[1]["regret"]

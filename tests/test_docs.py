@@ -53,3 +53,9 @@ def test_the_code_points_only_to_pages_that_exist():
     texts = (file.read_text(encoding="utf-8") for file in [*files, *ROOT.glob("*.md")])
     pages = {page for text in texts for page in re.findall(r"docs/[\w-]+\.md", text)}
     assert pages and not [page for page in pages if not (ROOT / page).exists()]
+
+
+def test_each_benchmark_has_a_tiny_size_for_ci():
+    scripts = {path.name: path.read_text(encoding="utf-8") for path in ROOT.glob("benchmarks/*.py")}
+    without = {name for name, text in scripts.items() if "__main__" in text and "\nfrom sizes import" not in text}
+    assert without == {"audit.py", "yardstick.py"}  # one only compiles, and the other is run by speed.py

@@ -18,8 +18,8 @@ from matplotlib.mathtext import MathTextParser
 
 import vsrl_jax as vj
 from vsrl_jax import latex_table, plot
+from vsrl_jax.report import grids
 from vsrl_jax.report.statistics.comparison import Comparison
-from vsrl_jax.report.tables import grids
 
 THRESHOLDS = (1, 0.1, 10)
 PRODUCT = {"env": "multi_resolution", "env_components": 100}
@@ -252,7 +252,7 @@ def test_the_tables_compile(tmp_path):
     results.regret[len(labels), 1:] = 0  # so that some ratios have no upper bound
     parts = [latex_table(results, show=show) for show in ("total", "final", "ratio")]
     parts += [latex_table(results, names={labels[2]: r"$\beta_1 = ε × x₁₂$ at 5%"}, math=True)]
-    parts += [grids.latex(grids.summary_grid(Comparison(results)))]
+    parts += [grids.tabular(grids.summary_grid(Comparison(results)))]
     assert r"\infty" in parts[2] and r"10^{-" in parts[0] and r"$\beta_1" in parts[3]
     head = r"\documentclass{article}\usepackage{booktabs}\tracinglostchars=3\begin{document}"
     (tmp_path / "paper.tex").write_text("\n\n".join([head, *parts, r"\end{document}"]), encoding="utf-8")

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+import vsrl_jax as vj
+
 
 @pytest.fixture
 def study(monkeypatch):
@@ -45,3 +47,16 @@ def test_a_geometric_mean_of_ratios_covers_the_truth_when_problems_share_seeds(s
         found = study("summaries").geometric_mean(pairs)
         held += found.low < 1 < found.high
     assert abs(held / 400 - 0.95) < 3 * (0.95 * 0.05 / 400) ** 0.5
+
+
+def totals_on(study, trap, agents, seeds):
+    env, prior, episodes = getattr(study("traps"), trap)()
+    options = {"seeds": seeds, "episodes": episodes, "record_every": episodes, "keep_states": False}
+    return vj.run(env, ["psrl", *agents], prior=prior, progress=False, **options).regret.sum("episode").values
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trap", ["long_log", "unreachable_states", "known_beside_noisy"])
+def test_the_default_vsrl_keeps_exploring(study, trap):
+    psrl, vsrl = totals_on(study, trap, ["vsrl"], 512)
+    assert vsrl.mean() <= 1.25 * psrl.mean()

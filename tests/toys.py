@@ -8,7 +8,7 @@ import numpy as np
 
 import vsrl_jax as vj
 from vsrl_jax.experiments.describing.sweep_file import to_experiment
-from vsrl_jax.experiments.running.job import Job, Request
+from vsrl_jax.experiments.running.launch import Launch
 from vsrl_jax.experiments.running.machine import Machine
 from vsrl_jax.experiments.tracing.traces import Tracer
 
@@ -34,9 +34,10 @@ CHUNK = 10  # episodes, which cuts that sweep into several calls a batch
 SLOW = f"""
 import signal, time
 from vsrl_jax.cli import main
-from vsrl_jax.experiments.running import batching, checkpoints
+from vsrl_jax.experiments.running import batching
+from vsrl_jax.experiments.running import playing
 from vsrl_jax.experiments.storage.blocks import Store
-checkpoints.CheckpointClock.is_due = lambda _: True
+playing.CheckpointClock.is_due = lambda _: True
 batching._EPISODES, write = {CHUNK}, Store.write
 Store.write = lambda *arguments: (write(*arguments), time.sleep(0.2))
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits an ignored SIGINT
@@ -109,15 +110,15 @@ def plan(tilt=(0, 1, 2), **changes):
 
 def without_report(monkeypatch):
     """Leaves the figures out of the commands that run something, as they take seconds."""
-    monkeypatch.setattr("vsrl_jax.cli.running.print_report", lambda *_, **__: None)
+    monkeypatch.setattr("vsrl_jax.cli.print_report", lambda *_, **__: None)
 
 
 def sweep(out, **changes):
     return vj.sweep(plan(**changes), out, progress=False)
 
 
-def job(on=TWO_CORES, **changes):
-    return Job(Request.of(to_experiment(plan(**changes))), on)
+def launch_of(on=TWO_CORES, **changes):
+    return Launch(to_experiment(plan(**changes)), on)
 
 
 def working_set(config):

@@ -15,13 +15,12 @@ from matplotlib.typing import ColorType
 from vsrl_jax.core.errors import InputError, check_count, unknown
 from vsrl_jax.report.figures import frontier as frontiers
 from vsrl_jax.report.figures import heatmaps, lines, maps
-from vsrl_jax.report.figures.appearance import Appearance
-from vsrl_jax.report.figures.legends import OWN_FIGURE, add_legend
+from vsrl_jax.report.figures.appearance import OWN_FIGURE, Appearance, add_legend
 from vsrl_jax.report.figures.selection import check_one_unit, compared, drawable, one_family, option_keys
 from vsrl_jax.report.figures.style import style
-from vsrl_jax.report.statistics import layout
+from vsrl_jax.report.latex import check_statistic
+from vsrl_jax.report.statistics import reading
 from vsrl_jax.report.statistics.comparison import Comparison, Statistic, warn_of
-from vsrl_jax.report.tables.booktabs import check_statistic
 
 __all__ = ["frontier", "map", "modelled", "option", "ratios", "record", "regret", "style"]
 
@@ -58,10 +57,11 @@ def regret(
         math: Whether what lies between dollar signs in a name is TeX.
     """
     look = Appearance(Comparison(results, baseline), names, colors, math)
-    indices, ax = drawable(look, environment), _axes(ax)
+    indices = drawable(look, environment)
+    ax = _axes(ax)
     drawn = lines.over_episodes(look, ax, indices, None, cumulative=True)
     add_legend(look, ax, drawn.entries, "inside" if legend else None)
-    warn_of([*look.comparison.holes, *look.caveats()])
+    warn_of([*look.comparison.missing, *look.caveats()])
     return ax
 
 
@@ -82,7 +82,7 @@ def record(
 
     Args:
         results: As for `vj.summary`.
-        name: A record with one number an episode, such as `"rate"` or one from your own agent's info.
+        name: A record with one number per episode, such as `"rate"` or one from your own agent's info.
         ax: Where to draw; by default, on a new figure.
         cumulative: Whether to add the stored records up over the run.
 
@@ -90,13 +90,13 @@ def record(
     """
     look = Appearance(Comparison(results, baseline), names, colors, math)
     stored = look.comparison.results
-    if name not in stored.data_vars or stored[name].ndim != len(layout.DIMS):
-        raise unknown("record of one number", name, (str(key) for key in stored if stored[key].dims == layout.DIMS))
-    if not (indices := [index for index in drawable(look, environment) if layout.makes(stored, index, name)]):
+    if name not in stored.data_vars or stored[name].ndim != len(reading.DIMS):
+        raise unknown("record of one number", name, (str(key) for key in stored if stored[key].dims == reading.DIMS))
+    if not (indices := [index for index in drawable(look, environment) if reading.makes(stored, index, name)]):
         raise InputError(f"none of these configurations records '{name}'")
     drawn = lines.over_episodes(look, ax := _axes(ax), indices, name, cumulative)
     add_legend(look, ax, drawn.entries, "inside" if legend else None)
-    warn_of([*look.comparison.holes, *look.caveats()])
+    warn_of([*look.comparison.missing, *look.caveats()])
     return ax
 
 
@@ -131,7 +131,7 @@ def ratios(
     show = next(iter(found))
     drawn = lines.versus_baseline(look, ax := _axes(ax), found[show], show, several, overall=True)
     add_legend(look, ax, drawn.entries, "inside" if legend else None)
-    warn_of([*look.comparison.caveats(), *look.caveats()])
+    warn_of([*look.comparison.pairing_caveats(), *look.caveats()])
     return ax
 
 
@@ -157,7 +157,7 @@ def option(
         name: An option, such as `"threshold"`, `"prior.variance"`, `"env.states"` or `"episodes"`, or a pair for
             the heatmap's x and y. By default, the one or two that were swept.
         ax: Where to draw; by default, on a new figure.
-        show: The `"total"` regret, the `"final"` regret an episode, or the `"ratio"` to the baseline.
+        show: The `"total"` regret, the `"final"` regret per episode, or the `"ratio"` to the baseline.
 
     The other arguments are as for `regret`.
     """
@@ -169,11 +169,11 @@ def option(
         members = one_family(look.comparison, rows, keys)
         heatmaps.over_two_options(look, ax := _axes(ax), members, keys, show)
     else:
-        families = layout.families(rows, keys)
+        families = reading.families(rows, keys)
         check_one_unit(look.comparison, families, keys[0])
         drawn = lines.against_option(look, ax := _axes(ax), keys[0], families, show)
         add_legend(look, ax, drawn.entries, "inside" if legend else None)
-    warn_of([*look.comparison.caveats(), *look.caveats()])
+    warn_of([*look.comparison.pairing_caveats(), *look.caveats()])
     return ax
 
 
@@ -218,7 +218,7 @@ def modelled(
         (key,) = option_keys(records, against)
         members = one_family(comparison, records, [key], None if config is None else chosen[0])
         heatmaps.modelled_against_option(look, ax := _axes(ax), members, key, by)
-    warn_of([*look.comparison.holes, *look.caveats()])
+    warn_of([*look.comparison.missing, *look.caveats()])
     return ax
 
 
@@ -253,7 +253,7 @@ def frontier(
         )
     drawn = frontiers.frontier(look, ax := _axes(ax), sets[0])
     add_legend(look, ax, drawn.entries, "inside" if legend else None)
-    warn_of([*look.comparison.holes, *look.caveats()])
+    warn_of([*look.comparison.missing, *look.caveats()])
     return ax
 
 
@@ -261,7 +261,7 @@ def map(
     results: xr.Dataset,
     config: str | None = None,
     record: str = "state_rate",
-    episodes: tuple[int, int] | None = None,
+    episodes: int | tuple[int, int] | None = None,
     ax: Axes | Sequence[Axes] | None = None,
     *,
     panels: int = 1,
@@ -276,7 +276,7 @@ def map(
         config: The label of the configuration or agent to show. It may be left out if only one makes the record.
         record: `"state_rate"` or `"cell_modelled"` from the probe `modelled`, `"visits"` from the probe of that name,
             or one of your own with a number for each state.
-        episodes: The first and the last episode to average over, from 1. By default, all.
+        episodes: One episode, or the first and the last to average over, from 1. By default, all.
         ax: Where to draw. With several, each gets an equal part of those episodes, and a list of them is returned.
         panels: If no axes are given, how many to make in a row.
 
@@ -296,5 +296,5 @@ def map(
         size = (width, min(height, 0.7 * width / panels + 0.45))
         given = list(pyplot.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)[1][0])
     maps.on_map(look, given, index, record, spans)
-    warn_of([*look.comparison.holes, *look.caveats()])
+    warn_of([*look.comparison.missing, *look.caveats()])
     return given[0] if len(given) == 1 else given

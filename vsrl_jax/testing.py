@@ -1,7 +1,7 @@
 """Contract checks for your own components; the built-in ones pass the same. Each raises `AssertionError`."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, cast
 
 import chex
 import jax
@@ -13,12 +13,15 @@ from jax.typing import ArrayLike
 from vsrl_jax.agents.base import Agent
 from vsrl_jax.agents.catalog import make_agent
 from vsrl_jax.agents.traits import prior_of
+from vsrl_jax.agents.vsrl import VSRL
 from vsrl_jax.beliefs.catalog import PriorLike, make_prior
 from vsrl_jax.beliefs.protocols import Belief, ConsultsTruth
+from vsrl_jax.channels.catalog import ChannelLike
 from vsrl_jax.channels.models.catalog import CODEBOOKS, DISTORTIONS
 from vsrl_jax.channels.models.codebooks import Codebook
 from vsrl_jax.channels.models.distortions import Distortion
 from vsrl_jax.core.capabilities import offers, require
+from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import select
 from vsrl_jax.core.errors import InputError
 from vsrl_jax.core.measures import MEASURES
@@ -29,11 +32,12 @@ from vsrl_jax.mdp.planning import greedy_policy, optimal_q, optimal_value
 from vsrl_jax.mdp.policies import RandomPolicy, tabulated
 from vsrl_jax.mdp.products.model import ProductMDP
 from vsrl_jax.mdp.protocols import Environment, HasBackup, HasPolicyValues, Model, Plannable, Policy, Spec, Steps
-from vsrl_jax.simulation.episodes import simulate
+from vsrl_jax.simulation.episodes import first_carry, simulate
 
 __all__ = [
     "check_agent",
     "check_belief",
+    "check_channel",
     "check_codebook",
     "check_distortion",
     "check_environment",
@@ -104,10 +108,8 @@ def check_environment(env: EnvLike) -> None:
     _require(_close(value, best), "the greedy policy of Q* must have the value V*")
     _require((episodes.states >= 0) & (episodes.states < spec.states), "a rollout must stay among the states")
     if spec.reward_range is not None:
-        (low, high), paid = (
-            np.array(spec.reward_range, np.float32),
-            np.asarray(episodes.rewards)[np.asarray(episodes.valid)],
-        )
+        low, high = np.array(spec.reward_range, np.float32)
+        paid = np.asarray(episodes.rewards)[np.asarray(episodes.valid)]
         _require((low <= paid) & (paid <= high), "every reward must lie in the declared range")
 
 
@@ -154,11 +156,15 @@ def check_model(model: Model) -> None:
     """
     _require(offers(model, Model), "a model needs spec, optimal_q, policy_value, rollout and mix")
     _require(not jax.tree_util.all_leaves([model]), "a model must be a pytree; decorate its class with @component")
-    spec, count, key = model.spec, 2048, jax.random.key(0)
-    q, uniform = jax.jit(optimal_q)(model), _uniform(spec)
+    spec = model.spec
+    count = 2048
+    key = jax.random.key(0)
+    q = jax.jit(optimal_q)(model)
+    uniform = _uniform(spec)
     _require(q.shape == uniform.shape, f"Q* must have the shape [H, S, A] = {uniform.shape}, not {q.shape}")
     value_of = jax.jit(lambda model, policy: model.policy_value(policy))
-    best, value = optimal_value(model), value_of(model, uniform)
+    best = optimal_value(model)
+    value = value_of(model, uniform)
     _require(_close(value_of(model, greedy_policy(key, q)), best), "the greedy policy of Q* must have the value V*")
     _require(_close(model.mix(model, 0.3).optimal_q(), q), "a model mixed with itself must not change")
     episodes = jax.jit(jax.vmap(lambda key: model.rollout(key, uniform)))(jax.random.split(key, count))
@@ -203,7 +209,8 @@ def check_belief(prior: PriorLike, env: EnvLike = _ENV) -> None:
         prior: The belief, or a prior that gives it, or a spec.
         env: Where to try it.
     """
-    prior, count = make_prior(prior), 512
+    prior = make_prior(prior)
+    count = 512
     env = make_env(env, prior)
 
     def examine(belief: Belief, key: Array) -> tuple[Belief, Plannable, tuple[Plannable, Array], Plannable]:
@@ -211,7 +218,7 @@ def check_belief(prior: PriorLike, env: EnvLike = _ENV) -> None:
         return updated, updated.mean(), updated.source(key, 4), jax.vmap(updated.sample)(jax.random.split(key, count))
 
     truth = env.sample(jax.random.key(0))
-    told = prior.told(lambda: truth) if offers(prior, ConsultsTruth) else prior
+    told = prior.with_truth(lambda: truth) if offers(prior, ConsultsTruth) else prior
     belief = jax.tree.map(jnp.asarray, told.init(truth.spec))
     updated, mean, (sources, weights), draws = jax.jit(examine)(belief, jax.random.key(0))
     chex.assert_trees_all_equal_shapes_and_dtypes(belief, updated)
@@ -232,8 +239,10 @@ def check_distortion(distortion: Distortion | Named, env: EnvLike = _ENV) -> Non
         distortion: The distortion, or its spec.
         env: Whose default prior gives the models to try it on.
     """
-    distortion, (_, sources) = DISTORTIONS.build(distortion), _belief_and_sources(env)
-    costs_of, order = jax.jit(lambda d, sources, codewords: d.costs(sources, codewords)), np.array([2, 0, 3, 1])
+    distortion = DISTORTIONS.build(distortion)
+    _, sources = _belief_and_sources(env)
+    costs_of = jax.jit(lambda d, sources, codewords: d.costs(sources, codewords))
+    order = np.array([2, 0, 3, 1])
     costs = np.asarray(costs_of(distortion, sources, select(sources, slice(3))))
     _require(costs.shape == (4, 3), f"4 sources and 3 codewords must give costs of shape (4, 3), not {costs.shape}")
     _require(np.isfinite(costs) & (costs >= 0), "costs must be finite and not negative")
@@ -249,7 +258,8 @@ def check_codebook(codebook: Codebook | Named, env: EnvLike = _ENV) -> None:
         codebook: The codebook, or its spec.
         env: Whose default prior gives the models to try it on.
     """
-    codebook, (belief, sources) = CODEBOOKS.build(codebook), _belief_and_sources(env)
+    codebook = CODEBOOKS.build(codebook)
+    belief, sources = _belief_and_sources(env)
     build = jax.jit(lambda codebook, sources: codebook.codewords(belief, sources))
     batches = [build(codebook, select(sources, np.array(order))) for order in ([0, 1, 2, 3], [2, 0, 3, 1])]
     _check_models(batches[0], "a codeword")
@@ -277,3 +287,42 @@ def check_agent(agent: Agent | Named, env: EnvLike = _ENV) -> None:
     _require(np.isfinite(score), "a policy must be probabilities that sum to 1 over the actions, or act within them")
     _require(score >= measure.floor - 1e-4 * (1 + np.abs(score).max()), "no policy can beat V*")
     _require(np.array_equal(score, again[measure.name]), "the same key must give the same run")
+
+
+def check_channel(channel: ChannelLike, env: EnvLike = _ENV, prior: PriorLike = None) -> None:
+    """It runs in Algorithm 2, gives valid models or finite values, depends on its key alone, and records a sound rate.
+
+    Args:
+        channel: An object with `compress(key, belief, truth)`, a built-in channel, or a spec.
+        env: Where to try it.
+        prior: Whose beliefs to try it on; by default the environment's default prior.
+    """
+
+    try:
+        agent = VSRL(prior, channel=channel)
+        model, records = _compression(agent, make_env(env, agent.model_prior))
+        again = _compression(agent, make_env(env, agent.model_prior))
+    except InputError as error:
+        raise AssertionError(str(error)) from error
+    except TypeError as error:
+        raise AssertionError(f"compress(key, belief, truth) must trace under jit: {error}") from error
+    _check_models(model, "the compressed model")
+    _require(records.get("rate", 0) >= 0, "a record named rate is in nats, so it cannot be NaN or below 0")
+    pairs = zip(jax.tree.leaves((model, records)), jax.tree.leaves(again), strict=True)
+    is_same = all(np.array_equal(first, second, equal_nan=True) for first, second in pairs)
+    _require(is_same, "the same key must give the same compression; draw from `key` alone")
+    try:
+        check_agent(agent, env)
+    except InputError as error:
+        raise AssertionError(str(error)) from error
+
+
+def _compression(agent: VSRL, env: Environment) -> tuple[Plannable, dict[str, Array]]:
+    """The first episode's model and records. Each call traces anew, and so shows what the code draws in Python."""
+
+    def compress(key: Array) -> tuple[Plannable, dict[str, Array]]:
+        state = first_carry(env, agent, key).state
+        clock = Clock(jnp.zeros((), jnp.int32), 3)
+        return cast(Plannable, agent.decide(key, state, clock).model), agent.plan(key, state, clock)[2]
+
+    return jax.jit(compress)(jax.random.key(0))

@@ -49,6 +49,7 @@ def tables():
 
     for part in ("states", "structured", "fixed"):
         yield part, grid(rivals(part).query("problem != @MEAN"), "agent", "problem")
+    yield "traps", grid(rivals("traps").query("problem != @MEAN"), "problem", "agent")
     yield "bandits", grid(load("bandits").query("problem != @MEAN"), "agent", "problem", "total", 1)
 
 

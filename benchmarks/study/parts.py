@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-ROOT_SEED = 2027  # no default, form or problem was chosen on it
+import traps
+
+ROOT_SEED = 2028  # no default, form or problem was chosen on it
 PAPER = "the paper's form, tuned"
 RATE_0 = "vsrl at rate 0"
 GITTINS = "optimistic Gittins"
@@ -30,8 +32,8 @@ PAPER_SEEDS = 32  # it is the slowest, so it has few seeds and no long run
 
 
 class Problem(NamedTuple):
-    env: str
-    prior: str
+    env: object
+    prior: object
     lengths: tuple[int, ...]
     seeds: int
     agents: tuple[str, ...] = MAIN
@@ -48,6 +50,11 @@ def world_of(states, seeds):
 
 def example_1(components, seeds):
     return Problem(f"multi_resolution:components={components},observe=sum,planner=additive", "linear", (200,), seeds)
+
+
+def trap(make):
+    env, prior, episodes = make()
+    return Problem(env, prior, (episodes,), 512, ("PSRL", "vsrl", "budget_vsrl", "budget_ucb"))
 
 
 BANDIT = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", GITTINS, "ids", "blasts")
@@ -80,6 +87,16 @@ PARTS = {
         "Chain of 8": Problem("chain:states=8", "gaussian", (500,), 128, FIXED),
         "DeepSea 6": Problem("deep_sea:size=6", "gaussian", (400,), 64, FIXED),
         "FrozenLake": Problem("gym:id=FrozenLake-v1,horizon=30", "beta:known_successors=true", (300,), 64, FIXED),
+    },
+    "traps": {
+        "A long log of the worse arm": trap(traps.long_log),
+        "States that cannot be reached": trap(traps.unreachable_states),
+        "A known arm beside a noisy one": trap(traps.known_beside_noisy),
+        "A noisy arm that is surely bad": trap(traps.wild_bystander),
+        "297 hopeless arms": trap(traps.hopeless_arms),
+        "A log of other states": trap(traps.log_of_other_states),
+        "One choice, then any of 40 states": trap(traps.one_choice_then_anywhere),
+        "Doubt behind a well-known door": trap(traps.doubt_behind_a_door),
     },
 }
 FRONTIER = {

@@ -11,7 +11,7 @@ from gaussian_cases import CASES, DRAWS, backups, squared_errors
 from reference import assert_mean, quick_jit, random_mdp
 
 import vsrl_jax as vj
-from vsrl_jax.beliefs.contrasts import Contrasts
+from vsrl_jax.beliefs.summed import Contrasts
 from vsrl_jax.core.components import replace
 
 AGENTS = ("budget_vsrl", "budget_ucb")
@@ -43,7 +43,8 @@ def test_an_episode_of_budget_ucb_is_the_float64_one(key):
     policy, after, info = quick_jit(agent.plan)(key, state, vj.Clock(1, 41))
     mean, variances, noise = posterior()
     had = np.maximum(noise / variances, 1)
-    nats = np.log1p(40 / 4 * np.array([[1], [1], [1 / had[:2].mean()]]) / had) / 2
+    # Four open cells share the budget, but state 1 has had 2/3 of the steps, and keeps that for its two.
+    nats = np.log1p(40 * np.array([[1 / 4], [1 / 3], [1 / 4 / had[:2].mean()]]) / had) / 2
     bonus, rows = np.sqrt(2 * variances * nats), np.asarray(mean.transitions, float)
     by_reward = bonus / np.array([[0.5, 1.5], [2.5, 0.5], [0.5, 0.5]]) / variances
     moved = np.minimum((bonus - by_reward) / (GUIDE.max() - rows @ GUIDE), 1)[..., None]
@@ -147,7 +148,8 @@ def test_states_that_are_not_met_take_no_share_of_the_budget(key):
         spec = replace(random_mdp(0, states).spec, initial=jnp.eye(states)[0])
         first.append(quick_jit(lambda spec=spec: agent.plan(key, agent.update(key, agent.init(spec), SEEN))[2])())
     visits = np.array([0, 1, 2, 0])
-    expected = np.log1p(9 / 4 / (visits + 1)).sum() / 2
+    sharers = np.array([4, 4, 3, 3])  # state 1 keeps its 2/3 of the steps
+    expected = np.log1p(9 / sharers / (visits + 1)).sum() / 2
     assert [info["nats"] for info in first] == pytest.approx([expected] * 2, rel=1e-5)
 
 
@@ -211,7 +213,7 @@ def test_a_summed_reward_gets_the_bonus_of_the_joint_state(key):
     def measure(key):
         state = vj.simulate(key, env, agent, 4)[0].state
         joint = jax.vmap(lambda key: state.belief.sample(key).optimal_q()[0])(jax.random.split(key, 20000))
-        raised, seen = agent._budgeting.backups(key, state).raised(jnp.full(3, 2.0)), env.spec.observations()
+        raised, seen = state.backups(key, agent.samples).raised(jnp.full(3, 2.0)), env.spec.observations()
         additive = replace(raised, known=replace(raised.known, additive=True)).best_policy(key)
         features = jax.vmap(Contrasts.of(env.spec).features)(seen)
         index = raised.optimal_q()[0] + features @ raised.bonus.additive_part.T + jax.vmap(raised.bonus.rest)(seen)
@@ -256,3 +258,22 @@ def test_deciding_needs_a_budget_or_a_clock(key):
     agent, state = after_one_episode(key, "budget_vsrl")
     with pytest.raises(vj.InputError, match="a clock, or budget="):
         jax.eval_shape(agent.decide, key, state)
+
+
+def test_a_state_keeps_its_share_of_the_budget_and_a_hopeless_action_takes_none(key):
+    """A log has met all 6 states, and ruled out one action of state 0. The run then steps from 0, 0 and 1."""
+    env = random_mdp(0, states=6, actions=3)
+    log = {"state": [0, 1, 2, 3, 4, 5], "action": [2] * 6, "reward": [-30] + [0] * 5, "next_state": [0] * 6}
+    agent = vj.BudgetUCB(vj.warm_start("gaussian", env, log))
+    steps = vj.Trajectory(*map(jnp.array, ([0, 0, 1, 0], [0, 1, 0], [0.0] * 3, [True] * 3)))
+
+    def sharers():
+        state = agent.update(key, agent.init(env.spec), steps)
+        return state.sharers(state.backups(key, 2).prospects)
+
+    np.testing.assert_allclose(quick_jit(sharers)()[:, 0], [2 / (2 / 3), 3 / (1 / 3), 17, 17, 17, 17], rtol=1e-6)
+
+
+def test_a_run_past_the_budget_warns():
+    with pytest.warns(vj.ResultWarning, match="3 episodes go past its budget of 2"):
+        vj.run("bandit:arms=2", "budget_ucb:budget=2", seeds=1, episodes=3, progress=False)

@@ -8,8 +8,8 @@ from reference import assert_mean, quick_jit, random_mdp
 from scipy import optimize, stats
 
 import vsrl_jax as vj
+from vsrl_jax.agents.confidence import optimistic_expectation
 from vsrl_jax.agents.counting import adjusted_q
-from vsrl_jax.agents.ucrl2 import optimistic_expectation
 from vsrl_jax.core.components import replace
 
 

@@ -8,7 +8,7 @@ from reference import quick_jit, random_mdp
 
 import vsrl_jax as vj
 from vsrl_jax.agents.catalog import AGENTS, BANDIT_AGENTS
-from vsrl_jax.envs.catalog import told_spec
+from vsrl_jax.envs.catalog import spec_for_agents
 
 QUICK = ("psrl", "rlsvi", "k_learning", "boot_dqn", "blasts", "satisficing_ts")
 SMALL = dict.fromkeys(("boot_dqn", "rd_dqn"), "members=3,hidden=[4],batch=4,replay=32")
@@ -69,7 +69,7 @@ def test_what_an_agent_is_told():
         ("random:prior=gaussian,prior.variance=9", 3),
     ]
     for env, size in sizes:
-        assert told_spec(vj.make_env(env)).reward_scale == size
+        assert spec_for_agents(vj.make_env(env)).reward_scale == size
     assert vj.warm_start("default", large).prior.variance == 36
     assert vj.warm_start("gaussian", large).prior.variance == 1
 

@@ -1,5 +1,7 @@
 """What users hand to a belief, and what an agent does with a belief that has data."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -111,3 +113,33 @@ def test_the_largest_features_that_pass_are_learned_rightly(key):
     variances = np.diag(features @ covariance @ features.T)
     assert (np.abs(belief.mean().rewards[0] - means) < 0.1 * np.sqrt(variances)).all()
     np.testing.assert_allclose(belief.moments().rewards.variance[0], variances, rtol=0.02)
+
+
+@pytest.mark.parametrize("env", ["riverswim", "multi_resolution:components=2", "multi_resolution:observe=sum"])
+def test_a_batch_of_episodes_is_refused_as_a_batch(key, env):
+    env = vj.make_env(env)
+    belief, spec = vj.warm_start(None, env), env.spec
+    policy = jax.numpy.full((spec.horizon, spec.states, spec.actions), 1 / spec.actions)
+
+    def learn(keys):
+        return belief.update(key, jax.vmap(lambda key: env.sample(key).rollout(key, policy))(keys))
+
+    with pytest.raises(vj.InputError, match=f"a batch of 3 episodes of {spec.horizon} steps"):
+        jax.eval_shape(learn, jax.random.split(key, 3))
+
+
+def test_a_traced_log_is_refused_with_the_reason():
+    log = {"action": np.zeros(2, int), "reward": np.ones(2)}
+    for use in (lambda log: vj.warm_start("gaussian", "bandit", log), lambda log: vj.GaussianPrior(log=log)):
+        with pytest.raises(vj.InputError, match="outside jit"):
+            jax.eval_shape(lambda rewards, use=use: use(log | {"reward": rewards}), log["reward"])
+
+
+@pytest.mark.parametrize("family", [vj.GaussianPrior, functools.partial(vj.LinearPrior, features=np.eye(2))])
+def test_a_variance_of_0_says_that_the_mean_is_known(key, family):
+    bandit = vj.TabularMDP(np.ones((1, 2, 1)), [[0, 1]], 0, 1)
+    belief = vj.warm_start(family(mean=0.4, variance=0), bandit, {"action": [1], "reward": [1.0]})
+    found = jax.jit(lambda belief: (belief.mean(), belief.sample(key), belief.moments().rewards.variance))(belief)
+    np.testing.assert_allclose([found[0].rewards, found[1].rewards, found[2] + 0.4], 0.4, 1e-6)
+    with pytest.raises(vj.InputError, match="at least 0"):
+        family(variance=-1)

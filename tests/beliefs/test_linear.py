@@ -12,7 +12,7 @@ from scipy import stats
 import vsrl_jax as vj
 from vsrl_jax.beliefs.gaussian import JointGaussian
 from vsrl_jax.core.components import replace
-from vsrl_jax.mdp.products.episodes import ProductTrajectory
+from vsrl_jax.mdp.products.parts import ProductTrajectory
 
 
 def regression(features, rewards, mean, variance, noise):

@@ -177,7 +177,7 @@ def test_seeds_share_one_copy_of_an_array_and_settings_keep_their_own(tmp_path, 
         return advance(program, numbers, carry)
 
     monkeypatch.setattr(Program, "advance", watched)
-    monkeypatch.setattr(batching, "choose_block", lambda *_, **__: 4)
+    monkeypatch.setattr(batching, "choose_width", lambda *_, **__: 4)
     rows, means = np.arange(1.0, 19).reshape(3, 2, 3), np.array([[[1.0], [0], [-1]], [[-2], [0], [2]]])
     priors = [vj.GaussianPrior(concentration=rows, mean=mean) for mean in means]
     for episodes in (3, 6):  # the second launch goes on from stored states

@@ -4,7 +4,7 @@ import pytest
 import toys
 
 import vsrl_jax as vj
-from vsrl_jax.experiments.running import batching, checkpoints
+from vsrl_jax.experiments.running import batching, playing
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def many_blocks():
     """Short calls, with a block after each."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batching, "_EPISODES", toys.CHUNK)
-        patch.setattr(checkpoints.CheckpointClock, "is_due", lambda _: True)
+        patch.setattr(playing.CheckpointClock, "is_due", lambda _: True)
         yield
 
 

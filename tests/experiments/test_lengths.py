@@ -37,7 +37,7 @@ def test_each_length_is_a_run_of_its_own_with_its_own_baseline(tmp_path):
     np.testing.assert_allclose(table.regret[1::2], [4 * 0.16, 8 * 0.64], 1e-6)
     np.testing.assert_allclose(table.ratio[1::2], table.regret[1::2].values / table.regret[::2].values)
     assert results.baseline.values.tolist() == ["psrl, 4 episodes"] * 2 + ["psrl, 8 episodes"] * 2
-    assert not Comparison(results).findings() and vj.final_state(tmp_path, "Planner, 4 episodes").rough == 4
+    assert not Comparison(results).run_caveats() and vj.final_state(tmp_path, "Planner, 4 episodes").rough == 4
 
     before = contents(tmp_path)
     assert sweep(tmp_path).equals(results)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import random
 import resource
 import shutil
@@ -23,7 +24,7 @@ from toys import (
 
 import vsrl_jax as vj
 from vsrl_jax import final_state
-from vsrl_jax.experiments.running import batching, checkpoints
+from vsrl_jax.experiments.running import batching, playing
 from vsrl_jax.experiments.running.machine import Machine
 from vsrl_jax.experiments.storage import files
 
@@ -49,13 +50,13 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 4, 5, 6, 7))])
 def test_any_sequence_of_launches_kills_and_extensions_shows_an_unbroken_run(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(batching, "_EPISODES", 1)
-    monkeypatch.setattr(batching, "choose_block", lambda *_, **__: 2)
+    monkeypatch.setattr(batching, "choose_width", lambda *_, **__: 2)
     monkeypatch.setattr(Machine, "here", lambda *_: Machine("cpu", 1, 1, 2**30))
     rng, write, out = random.Random(seed), files.write_archive, tmp_path / "out"
-    monkeypatch.setattr(checkpoints.CheckpointClock, "is_due", lambda _: rng.random() < 0.4)
+    monkeypatch.setattr(playing.CheckpointClock, "is_due", lambda _: rng.random() < 0.4)
     size, shown = {"settings": 2, "seeds": 2, "episodes": 3}, None
 
     def launch(folder, settings, shard=None, **counts):
@@ -152,3 +153,16 @@ def test_shards_equal_the_whole_and_can_be_reported_midway(whole, tmp_path, vsrl
     assert vj.sweep(whole[0], tmp_path, shard="1/3", progress=False) is None
     vj.sweep(whole[0], tmp_path, shard="3/3", progress=False).close()
     assert_same(tmp_path, whole[1])
+
+
+@pytest.mark.parametrize("seeds", [3, 6])
+def test_a_launch_clears_what_a_kill_left_long_ago_and_nothing_else(out, seeds):
+    ending = f"{'5c' * 16}.partial"
+    old = [out / f".results.nc.{ending}", out / "blocks" / f".a.0-4.npz.{ending}", out / ".my-notes.partial"]
+    being_written = out / "blocks" / f".b.0-4.npz.{ending}"
+    for path in (*old, being_written):
+        path.write_text("half of a file")
+    for path in old:
+        os.utime(path, (time.time() - 3 * 86_400,) * 2)
+    sweep(out, seeds=seeds)
+    assert set(out.rglob("*.partial")) == {old[-1], being_written}

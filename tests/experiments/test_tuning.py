@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import ARMS, contents, fixed, sweep
+from toys import ARMS, Fixed, contents, fixed, sweep
 
 import vsrl_jax as vj
 from vsrl_jax.core import measures
-from vsrl_jax.experiments.storage import findings, records
+from vsrl_jax.experiments.storage import caveats, records
 from vsrl_jax.experiments.tracing import traces
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*at an end of its grid")
@@ -110,13 +110,26 @@ def test_a_merge_of_root_seeds_that_were_tuned_differently_says_so(tmp_path):
 
 def test_tuning_and_warnings_follow_the_catalogue_of_measures(tmp_path, monkeypatch):
     reward = measures.Measure("reward", "observed reward", higher_is_better=True, has_ratios=False)
-    for module in (records, findings):
+    for module in (records, caveats):
         monkeypatch.setattr(module, "MEASURES", (*measures.MEASURES, reward))
     results = fixed(tmp_path / "regret")
     results.regret[0, 1] = np.nan
-    assert [str(x) for x in findings.findings(results)] == [
+    assert [str(x) for x in caveats.caveats_of(results)] == [
         "Fixed(chance=0.25): in 1 seeds the agent gave NaN or a policy that does not sum to 1, so its regret is NaN"
     ]
     monkeypatch.setattr(records, "MEASURES", (reward,))
     monkeypatch.setattr(traces, "MEASURE_NAMES", {"reward"})
     assert fixed(tmp_path / "reward", (0, 1), tune={"seeds": 4}).agent_chance.item() == 1
+
+
+@vj.component
+class Own(Fixed):
+    ours = True
+
+
+def test_a_tuned_agent_keeps_its_star_and_a_label_that_only_looks_marked_gets_none(tmp_path):
+    agents = [{"name": f"{__name__}:Own", "chance": [0.0, 1.0]}, {"name": "toys:Fixed", "label": "Fixed [ours]"}]
+    envs = [{"name": ARMS, "label": "one"}, vj.TabularMDP(np.ones((1, 2, 1)), [[1, 0.5]], [1], 1)]
+    results = vj.sweep({"env": envs, "agent": agents, "seeds": 2, "episodes": 2, "tune": {"seeds": 1}}, tmp_path)
+    table = vj.latex_table(results)
+    assert "Own{*} &" in table and "Fixed {[}ours{]} &" in table and "not in the VSRL paper" in table

@@ -13,7 +13,7 @@ import vsrl_jax as vj
 from vsrl_jax.agents.catalog import AGENTS, BANDIT_AGENTS
 from vsrl_jax.channels.gaussian.backups.sources import backups_of
 from vsrl_jax.experiments.describing.sweep_file import to_experiment
-from vsrl_jax.mdp.products.stacked import StackedMDP
+from vsrl_jax.mdp.products.model import StackedMDP
 
 
 def test_the_forest_of_the_mdp_toolbox_has_its_published_values():
@@ -102,6 +102,55 @@ def test_every_table_takes_it_and_has_the_horizon_that_it_implies(tmp_path):
         assert (known.discount, known.horizon) == (0.5, 10), spec
     assert [vj.make_env(f"riverswim:discount={x}").horizon for x in (0.1, 0.9, 1)] == [4, 66, 20]
     assert {vj.make_env(f"{name}:discount=0.5").spec.discount for name in ("chain", "deep_sea")} == {0.5}
+
+
+@pytest.mark.parametrize(
+    ("options", "horizon"),
+    [
+        ("discount=0.9,max_episode_steps=5", 5),
+        ("discount=0.5,max_episode_steps=30", 30),
+        ("discount=0.99", 100),  # the registered limit, where the discount alone would imply 688
+        ("discount=0.9,max_episode_steps=5,horizon=3", 3),
+    ],
+)
+def test_a_time_limit_wins_over_the_implied_horizon(options, horizon):
+    assert vj.make_env(f"gym:id=FrozenLake-v1,{options}").horizon == horizon
+
+
+@pytest.mark.parametrize("offset", [30_000, -65_000])
+def test_regret_survives_an_offset_in_the_rewards(key, offset):
+    moves, rewards = np.array([[[1, 0], [0.75, 0.25]], [[1, 0], [0, 1]]]), np.array([[0.125, 0], [0.25, 1]])
+    best = uniform = np.zeros(2)
+    for _ in range(60):
+        best, uniform = (rewards + 0.9 * moves @ best).max(1), (rewards + 0.9 * moves @ uniform).mean(1)
+    model = vj.TabularMDP(moves, rewards + offset, 0, 60, discount=0.9)
+    assert REGRET_OF_UNIFORM(key, model) == pytest.approx(best[0] - uniform[0], 1e-5)
+
+
+REGRET_OF_UNIFORM = quick_jit(lambda key, model: vj.simulate(key, model, "uniform", 1)[1]["regret"][0])
+
+
+def test_near_1_a_value_is_right_or_refused(key):
+    def model(discount, horizon=None):
+        return vj.TabularMDP([[[0.25, 0.75]], [[0.5, 0.5]]], [[0.3], [1]], 0, horizon, discount=discount)
+
+    near = model(0.99994)
+    moves, rewards = np.asarray(near.transitions[:, 0], float), np.asarray(near.rewards[:, 0], float)
+    endless = np.linalg.solve(np.eye(2) - 0.99994 * moves, rewards)[0]
+    assert vj.optimal_value(near) == pytest.approx(endless * (1 - 0.99994**near.horizon), 1e-3)
+    assert vj.optimal_value(model(0.999999, 1)) == pytest.approx(0.3)
+    for nearer in (model(0.99995), model(0.999999, 20_000), vj.ProductMDP([model(0.99999)])):
+        with pytest.raises(vj.InputError, match="so near 1 that float32"):
+            vj.optimal_value(nearer)
+
+
+def test_reached_q_weights_a_stage_by_its_discount():
+    models = [
+        vj.TabularMDP(np.ones((2, 1, 1, 1)), [[[-r / 4]], [[r]]], 0, 2, stage_dependent=True, discount=0.25)
+        for r in (0, 1)
+    ]
+    batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *models)  # their Q* differ by 1, in the second stage alone
+    assert quick_jit(vj.ReachedQ().costs)(batch, batch)[0, 1] == pytest.approx(0.25)
 
 
 def test_a_discount_of_1_is_the_same_program(key):

@@ -27,11 +27,11 @@ def best(moves, means, horizon):
 
 
 def values(mdp):
-    return reference.q_values(mdp)[0].max(1)
+    return reference.q_values(mdp.dense())[0].max(1)
 
 
 def assert_tables(mdp, moves, means):
-    np.testing.assert_allclose(mdp.transitions, moves, atol=1e-6)
+    np.testing.assert_allclose(mdp.dense().transitions, moves, atol=1e-6)
     np.testing.assert_allclose(mdp.rewards, np.broadcast_to(means, moves.shape[:-1]), atol=1e-6)
 
 

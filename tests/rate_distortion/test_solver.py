@@ -193,3 +193,35 @@ def test_a_search_that_is_cut_short_is_mixed_until_its_rate_holds():
     measured = np.array([mutual_information(probs / 16) for probs in channels.probs])
     assert (channels.status == vj.Status.ITERATION_LIMIT).any() and channels.probs.min() >= 0
     assert (0.9 * rates < measured).all() and (measured <= rates + 1e-6).all()
+
+
+ERASURE = np.array([[0, np.inf, 1], [np.inf, 0, 1]])  # a fair bit may be erased and never flipped: R = (1 - D) ln 2
+
+
+@pytest.mark.parametrize("target", [{"threshold": 0.25}, {"fraction": 0.25}, {"rate": 0.75 * np.log(2)}], ids=str)
+def test_an_infinite_cost_forbids_its_pair(target):
+    channel = vj.blahut_arimoto(ERASURE, **target, tolerance=1e-3)
+    np.testing.assert_allclose([channel.rate, channel.distortion], [0.75 * np.log(2), 0.25], atol=3e-3)
+    assert channel.probs[0, 1] == channel.probs[1, 0] == 0 and channel.status == vj.Status.CONVERGED
+
+
+def test_forbidden_pairs_can_leave_no_channel_of_rate_0():
+    """Each of three sources has two codewords, so the least rate is ln(3 / 2), with an even choice that costs 1/2."""
+    costs = np.array([np.roll([0, 1, np.inf], shift) for shift in range(3)])
+    loose = vj.blahut_arimoto(costs, threshold=5, tolerance=1e-3)
+    assert loose.rate == pytest.approx(np.log(1.5), abs=2e-3) and loose.max_distortion == np.inf
+    assert loose.status == vj.Status.CONVERGED and loose.distortion <= 0.5 + 1e-3
+    priced = vj.blahut_arimoto(costs, multiplier=1, tolerance=1e-3)
+    assert priced.distortion == pytest.approx(1 / (1 + np.e), abs=1e-3)
+    enough = vj.blahut_arimoto(costs, rate=np.log(3) - h(0.2), tolerance=1e-3)
+    assert enough.distortion == pytest.approx(0.2, abs=2e-3)
+    assert vj.blahut_arimoto(costs, rate=0.2).distortion == np.inf
+    with pytest.raises(vj.InputError, match="Dmax is infinite"):
+        vj.blahut_arimoto(costs, fraction=0.5)
+    with pytest.raises(vj.InputError, match="every cost of source 1"):
+        vj.blahut_arimoto([[0, 1], [np.inf, np.inf]], threshold=1)
+
+
+def test_the_slope_is_known_beside_an_infinite_cost():
+    slope = jax.grad(lambda threshold: vj.blahut_arimoto(ERASURE, threshold=threshold, tolerance=1e-4).rate)(0.25)
+    assert slope == pytest.approx(-np.log(2), abs=0.01)

@@ -1,18 +1,28 @@
+"""A whole report: its page, its files, and when it is written again."""
+
 import html
 import os
 import re
 import shutil
 import subprocess
+import sys
 
 import made_up
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
+import toys
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from scipy import stats
+from toys import FIXTURES
 
 import vsrl_jax as vj
+from vsrl_jax.report.figures import pages
+from vsrl_jax.report.figures.style import Plot, style
 from vsrl_jax.report.statistics.intervals import ratio_of_sums
-from vsrl_jax.simulation.episodes import begin
+from vsrl_jax.simulation.episodes import draw_seed
 
 LABEL = '=_<script>document.title="x"</script> $\\frac$ 50% & [b]|*x*'
 
@@ -119,7 +129,7 @@ def test_the_water_filling_curve_of_a_linear_bandit_has_no_cap(vsrl, tmp_path):
     env = "linear_bandit:arms=4,dimension=2"
     assert vsrl("curve", "--env", env, "--samples", 4, "--codebook", "samples", "--out", tmp_path).exit_code == 0
     points = pd.read_csv(tmp_path / "curve.csv")
-    features = begin(vj.seed_key(0, 0), vj.make_env(env)).model.spec.features.table[0]
+    features = draw_seed(vj.seed_key(0, 0), vj.make_env(env)).model.spec.features.table[0]
     small, large = 10 * np.linalg.eigvalsh(np.float64(features).T @ np.float64(features))
     thresholds = points.fraction[1:] * (small + large)
     levels = np.maximum(thresholds / 2, thresholds - small)
@@ -147,3 +157,35 @@ def test_a_table_says_ours_once_and_its_labels_name_a_baseline(tmp_path):
         assert table.count("ours") == 1 and r"budget\_ucb\*" in table
     assert (tmp_path / "table.tex").read_text().count("ours") == 1
     assert pd.read_csv(tmp_path / "summary.csv").ratio[1] == 1
+
+
+def test_a_figure_is_saved_as_matplotlib_would_but_laid_out_once(tmp_path, monkeypatch):
+    def plot():
+        figure = Figure()
+        figure.subplots().set(ylabel="AVA", title="\u03b2 = 2")
+        return Plot("ours", "", figure, pd.DataFrame({"x": [1]}))
+
+    layouts, lay_out = [], ConstrainedLayoutEngine.execute
+    with mpl.rc_context(style()):
+        plot().figure.savefig(tmp_path / "plain.png")
+        monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *x: layouts.append(lay_out(*x)))
+        assert pages.save(plot(), tmp_path).read_bytes() == (tmp_path / "plain.png").read_bytes()
+    assert len(layouts) == 1
+
+
+@pytest.mark.slow
+def test_the_command_draws_again_only_for_new_results(tmp_path, vsrl):
+    def launch(episodes):
+        options = (f"--env={toys.ENV}", "--agent=toys:Coin", "--seeds=2", f"--episodes={episodes}")
+        assert "Total regret" in vsrl("run", *options, "--out", tmp_path).stdout
+        return (tmp_path / "report.html").stat().st_mtime_ns
+
+    assert launch(2) == launch(2) < launch(3)
+
+
+@pytest.mark.slow
+def test_a_report_needs_no_jax(tmp_path):
+    script = "import sys, atexit; from vsrl_jax.cli import main; atexit.register(lambda: print(*sys.modules)); main()"
+    command = [sys.executable, "-c", script, "report", FIXTURES / "format-3", "--out", "./-a b"]
+    assert "jax" not in subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert (tmp_path / "-a b" / "regret.pdf").exists()

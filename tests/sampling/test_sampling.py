@@ -10,6 +10,8 @@ from scipy import special, stats
 import vsrl_jax as vj
 from vsrl_jax.sampling import bits
 from vsrl_jax.sampling.categorical import invert
+from vsrl_jax.sampling.coefficients import COEFFICIENTS
+from vsrl_jax.sampling.fit_coefficients import TERMS, fit
 from vsrl_jax.sampling.gamma import normal_to_log_gamma
 
 DRAWS = 100_000
@@ -100,3 +102,13 @@ def test_a_weight_of_zero_is_never_drawn(size):
 def test_bad_concentrations_are_refused(key, bad):
     with pytest.raises(vj.InputError, match="concentration"):
         vj.sample_dirichlet(key, bad)
+
+
+@pytest.mark.slow
+def test_the_gamma_coefficients_are_those_that_the_fit_gives():
+    z, s = np.meshgrid(np.linspace(-4, 4, 17), np.linspace(0.1, 1, 10))
+
+    def polynomial(table):
+        return sum(c * z**j * s ** (abs(j - 1) + 2 * k) for j, row in enumerate(table) for k, c in enumerate(row))
+
+    np.testing.assert_allclose(polynomial(fit(TERMS)[0]), polynomial(COEFFICIENTS), atol=1e-7)

@@ -30,8 +30,24 @@ def test_the_optimum_is_that_of_a_recursion(steps):
     assert optimal_regret(steps) == pytest.approx(2 / 3 * steps - best_reward(((1, 1), (1, 1)), steps), abs=1e-12)
 
 
-def test_the_optimum_for_200_steps():
-    assert optimal_regret(200) == pytest.approx(2.23925, abs=5e-6)
+def test_the_optimum_for_60_steps_is_the_published_one():
+    # The expected successes that the README of Peter Jacko's Julia package BinaryBandit gives.
+    assert optimal_regret(60) == pytest.approx(2 / 3 * 60 - 38.562343246635564, abs=1e-10)
+
+
+@pytest.mark.slow
+def test_the_optimum_for_200_steps_is_that_of_one_table_for_each_step():
+    """A table is indexed by the first arm's wins and losses, and the second's wins. Its losses are the other pulls."""
+    steps = 200
+    later = np.zeros((steps + 1,) * 3)
+    for step in reversed(range(steps)):
+        wins, losses, other_wins = np.ogrid[: step + 1, : step + 1, : step + 1]
+        first = (wins + 1) / (wins + losses + 2)
+        second = (other_wins + 1) / (np.maximum(step - wins - losses, other_wins) + 2)
+        pull_first = first * (1 + later[1:, :-1, :-1]) + (1 - first) * later[:-1, 1:, :-1]
+        pull_second = second * (1 + later[:-1, :-1, 1:]) + (1 - second) * later[:-1, :-1, :-1]
+        later = np.maximum(pull_first, pull_second)
+    assert optimal_regret(steps) == pytest.approx(2 / 3 * steps - later.item(), abs=1e-10)
 
 
 def test_the_best_split_is_the_best_of_all():

@@ -1,6 +1,8 @@
 """A release of JAX that drops a flag or an experimental module may not stop a run."""
 
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -75,3 +77,37 @@ def test_the_cache_is_set_without_its_experimental_module(no_cache, tmp_path, mo
     monkeypatch.setitem(sys.modules, "jax.experimental.compilation_cache.compilation_cache", None)
     compat.use_compilation_cache(tmp_path)
     assert jax.config.values["jax_compilation_cache_dir"] == str(tmp_path)
+
+
+def test_an_entry_of_the_cache_that_was_cut_short_is_written_again(no_cache, tmp_path):
+    """This fails if JAX changes its warning, or how it names its files."""
+    compat.use_compilation_cache(tmp_path)
+
+    def compile_anew():
+        return jax.jit(lambda x: x + 5).lower(1).compile()
+
+    compile_anew()
+    (entry,) = tmp_path.glob("*lambda*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="Error reading"), compat.healing_cache():
+        compile_anew()
+    with warnings.catch_warnings(action="error"):
+        assert compile_anew()(1) == 6 and entry.stat().st_size > 100
+
+
+def test_a_time_limit_of_gymnasium_can_be_read():
+    gymnasium = pytest.importorskip("gymnasium")
+    assert compat.steps_allowed_by(gymnasium.wrappers.TimeLimit(gymnasium.Env(), 7)) == 7
+
+
+def test_the_settings_of_one_thread_are_found_and_given_to_another():
+    """This fails if JAX changes how it holds them."""
+
+    def seen_under(settings):
+        with compat.with_settings(settings):
+            return jax.numpy.result_type(float), jax.default_matmul_precision.value, jax.numpy_rank_promotion.value
+
+    with jax.enable_x64(), jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("warn"):
+        settings = compat.thread_settings()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(seen_under, settings).result() == (np.float64, "highest", "warn")

@@ -1,12 +1,14 @@
 """Algorithm 2's loop. Every agent that compresses a posterior sample runs it, with a channel of its own."""
 
-from typing import TypeVar
+import dataclasses
+from typing import cast
 
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, UnusedKey
-from vsrl_jax.channels.protocols import ChannelRule, Decision, EpisodeChannel, HoldsBelief, Info, ReviewsEpisodes
+from vsrl_jax.agents.base import BeliefAgent, State
+from vsrl_jax.channels.own import OwnRule
+from vsrl_jax.channels.protocols import ChannelRule, Compresses, Decision, EpisodeChannel, Info, ReviewsEpisodes
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import component
@@ -14,19 +16,20 @@ from vsrl_jax.mdp.policies import AnyPolicy, optimal_policy, void_if
 from vsrl_jax.mdp.protocols import Spec, Steps
 from vsrl_jax.sampling.bits import split
 
-State = TypeVar("State", bound=HoldsBelief)
-
 
 @component
 class Algorithm2(BeliefAgent[State]):
-    """Plans for a lossy compression of a posterior sample. A subclass turns its options into a `rule`."""
+    """Plans for a lossy compression of a posterior sample, which its `channel` makes."""
+
+    _: dataclasses.KW_ONLY
+    channel: ChannelRule | Compresses
 
     @property
     def rule(self) -> ChannelRule[State]:
         """How each episode's channel follows from the belief."""
-        raise NotImplementedError
+        return self.channel if offers(self.channel, ChannelRule) else OwnRule(cast(Compresses, self.channel))  # type: ignore[return-value]
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> State:
+    def initial_state(self, spec: Spec) -> State:
         """The prior belief, and whatever the channel keeps beside it."""
         return self.rule.init(self.model_prior.init(spec), spec)
 

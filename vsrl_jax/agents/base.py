@@ -3,23 +3,22 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Generic, Protocol, TypeVar, cast
+from typing import Generic, Protocol, TypeVar, cast
 
 from jax import Array
 
 from vsrl_jax.agents.traits import Traits, prior_of
 from vsrl_jax.beliefs.catalog import PriorLike, make_prior
-from vsrl_jax.beliefs.protocols import Belief, ConsultsTruth, Prior, belief_info
+from vsrl_jax.beliefs.protocols import Belief, ConsultsTruth, Prior
 from vsrl_jax.channels.protocols import Decision, Info
 from vsrl_jax.core.capabilities import offers
-from vsrl_jax.core.clock import Clock
+from vsrl_jax.core.clock import Clock, clock_for
 from vsrl_jax.core.components import assign, component, replace
 from vsrl_jax.mdp.policies import AnyPolicy
 from vsrl_jax.mdp.protocols import Model, Spec, Steps
 from vsrl_jax.sampling.bits import fold_in
 
 State = TypeVar("State")
-UnusedKey = Annotated[Array | None, "unused"]  # lets every agent be called alike, though this one draws nothing
 DecidedFrom = TypeVar("DecidedFrom", contravariant=True)
 
 
@@ -48,9 +47,8 @@ class Decides(Protocol[DecidedFrom]):
 
 
 def asks_for_key(agent: Agent[State]) -> bool:
-    """Whether each seed's first state is the agent's own draw."""
-    parameter = inspect.signature(agent.init).parameters.get("key")
-    return parameter is not None and parameter.annotation is not UnusedKey
+    """Whether each seed's first state is the agent's own draw. `BeliefAgent.init` takes a key and draws nothing."""
+    return "key" in inspect.signature(agent.init).parameters and type(agent).init is not BeliefAgent.init
 
 
 def init_with_key(agent: Agent[State], spec: Spec, key: Array) -> State:
@@ -62,14 +60,9 @@ def init_with_key(agent: Agent[State], spec: Spec, key: Array) -> State:
 def informed(agent: Agent[State], truth: Callable[[], Model]) -> Agent[State]:
     """The agent to start one seed with: its prior has been told what it declares known of the true model."""
     prior = prior_of(agent)
-    if not offers(prior, ConsultsTruth) or (told := prior.told(truth)) is prior:
+    if not offers(prior, ConsultsTruth) or (for_seed := prior.with_truth(truth)) is prior:
         return agent
-    return replace(agent, prior=told)
-
-
-def clock_for(method: Callable[..., object], clock: Clock | None) -> dict[str, Clock | None]:
-    """The keyword that gives a method the clock, if it takes one."""
-    return {"clock": clock} if "clock" in inspect.signature(method).parameters else {}
+    return replace(agent, prior=for_seed)
 
 
 def plan_with_clock(agent: Agent[State], key: Array, state: State, clock: Clock) -> tuple[AnyPolicy, State, Info]:
@@ -82,7 +75,8 @@ class BeliefAgent(Generic[State]):
     """A base for agents with a prior; a subclass adds `plan`. The state is the belief, unless it overrides `init`.
 
     Attributes:
-        prior: A spec, a prior or a belief. By default `beta` if rewards are bounded, else `gaussian`.
+        prior: A spec, a prior or a belief. By default `linear` if there are features or a summed reward, else
+            `beta` if rewards are bounded, else `gaussian`.
         label: The agent's name in results.
     """
 
@@ -102,23 +96,14 @@ class BeliefAgent(Generic[State]):
         """What the runner needs to know of this agent."""
         return Traits(takes_prior=True)
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> State:
+    def init(self, spec: Spec, key: Array | None = None) -> State:
+        """The state before any episode. It needs no key, and takes one so that every agent can be called alike."""
+        return self.initial_state(spec)
+
+    def initial_state(self, spec: Spec) -> State:
         """The prior belief."""
         return cast(State, self.model_prior.init(spec))
 
     def update(self, key: Array, state: State, trajectory: Steps) -> State:
         """The posterior after an episode."""
         return cast(State, cast(Belief, state).update(key, trajectory))
-
-
-@component
-class DecidingAgent(BeliefAgent[Belief]):
-    """A base for agents that plan for one model made from a posterior sample; a subclass adds `decide`."""
-
-    def decide(self, key: Array, state: Belief) -> Decision:
-        """The sample, the model and its policy."""
-        raise NotImplementedError
-
-    def plan(self, key: Array, state: Belief, clock: Clock | None = None) -> tuple[AnyPolicy, Belief, Info]:
-        """The policy of `decide`."""
-        return self.decide(key, state).policy, state, belief_info(state)

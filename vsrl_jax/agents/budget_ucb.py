@@ -5,12 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import Clock, Info, UnusedKey
-from vsrl_jax.agents.budget import BudgetAgent
+from vsrl_jax.agents.base import BeliefAgent, Clock, Info
+from vsrl_jax.agents.traits import Traits
 from vsrl_jax.beliefs.protocols import belief_info
 from vsrl_jax.channels.gaussian.backups.guides import plan_and_guide
 from vsrl_jax.channels.gaussian.backups.protocols import Prospects
-from vsrl_jax.channels.gaussian.budget import Budgeting, BudgetState
+from vsrl_jax.channels.gaussian.backups.sources import SAMPLES
+from vsrl_jax.channels.gaussian.budget import BudgetState, check_budget
 from vsrl_jax.core.clock import episodes_left
 from vsrl_jax.core.components import component, replace
 from vsrl_jax.core.errors import InputError, check_number
@@ -27,45 +28,50 @@ def _rate_of_discovery(is_open: Array, looks_had: Array) -> Array:
 
 
 @component
-class BudgetUCB(BudgetAgent):
+class BudgetUCB(BeliefAgent[BudgetState]):
     """Plans for the mean model, raised by what the episodes that are left could still reveal (ours). It is not VSRL.
 
     T more looks at a cell that has had n can buy R = ln(1 + T / n) / 2 nats about its backup, and R nats can move
     its mean by sqrt(2 R) posterior deviations. On a bandit this is close to Lai's (1987) index, and to MOSS.
 
     Attributes:
+        budget: How many episodes there are to spend. By default the run's length, and then a longer run starts
+            again. Past the budget, one episode is always left.
+        samples: How many draws stand in for a belief that gives no variances, such as a `FiniteBelief`.
         anytime: Has no budget, and expects as many episodes as it has played.
         deviations: A fixed bonus of this many posterior deviations, in place of the budget's. It is the control.
     """
 
     _: dataclasses.KW_ONLY
+    budget: int | None = None
+    samples: int = SAMPLES
     anytime: bool = False
     deviations: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_budget(self.budget, self.samples)
         check_number("deviations", self.deviations, 0)
         rules = {"budget": self.budget is not None, "anytime": self.anytime, "deviations": self.deviations is not None}
         if len(given := [name for name, used in rules.items() if used]) > 1:
             raise InputError(f"{' and '.join(given)} each set the size of the bonus; give one of them")
 
-    @property
-    def _budgeting(self) -> Budgeting:
-        return Budgeting(self.budget, self.samples)
+    def traits(self) -> Traits:
+        return Traits(takes_prior=True, ours=True, sparse_rows=True, budget=self.budget)
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> BudgetState:
+    def initial_state(self, spec: Spec) -> BudgetState:
         """The prior belief, and the values of its mean."""
-        return self._budgeting.init(self.model_prior.init(spec), spec)
+        return BudgetState.before_data(self.model_prior.init(spec), spec, self.samples)
 
     def update(self, key: Array, state: BudgetState, trajectory: Steps) -> BudgetState:
         """The posterior after an episode."""
-        return self._budgeting.update(key, state, trajectory)
+        return state.after(key, trajectory)
 
     def looks_left(self, state: BudgetState, prospects: Prospects, clock: Clock | None) -> Array:
         """T. An episode counts as one look, since the bonuses along it add up while independent errors would not."""
         if self.anytime:
-            return state.episodes / prospects.sharers + _FIRST_LOOKS
-        return episodes_left(self.budget, clock, state.episodes) / prospects.sharers
+            return state.episodes / state.sharers(prospects) + _FIRST_LOOKS
+        return episodes_left(self.budget, clock, state.episodes) / state.sharers(prospects)
 
     def nats(self, state: BudgetState, prospects: Prospects, clock: Clock | None) -> Array:
         """R, for each cell."""
@@ -80,7 +86,7 @@ class BudgetUCB(BudgetAgent):
     def plan(self, key: Array, state: BudgetState, clock: Clock | None = None) -> tuple[AnyPolicy, BudgetState, Info]:
         """The optimal policy of the raised model, with `nats`: the sum of R over the cells that share the budget."""
         backups_key, tie_key = split(key)
-        backups = self._budgeting.backups(backups_key, state)
+        backups = state.backups(backups_key, self.samples)
         prospects = backups.prospects
         nats = self.nats(state, prospects, clock)
         plan, guide = plan_and_guide(backups.raised(jnp.sqrt(2 * nats)))

@@ -7,21 +7,15 @@ from vsrl_jax.agents.bandits.ids import IDS
 from vsrl_jax.agents.bandits.satisficing import SatisficingTS
 from vsrl_jax.agents.base import Agent
 from vsrl_jax.agents.budget_ucb import BudgetUCB
-from vsrl_jax.agents.budget_vsrl import BudgetVSRL
-from vsrl_jax.agents.compressed_vsrl import CompressedVSRL
+from vsrl_jax.agents.confidence import UCBVI, UCRL2
 from vsrl_jax.agents.k_learning import KLearning
 from vsrl_jax.agents.myopic import EpsilonGreedy, Greedy, Uniform
 from vsrl_jax.agents.neural.boot_dqn import BootDQN
 from vsrl_jax.agents.neural.rd_dqn import RDDQN
 from vsrl_jax.agents.opsrl import OPSRL
-from vsrl_jax.agents.optimistic_psrl import OptimisticPSRL
-from vsrl_jax.agents.psrl import PSRL
+from vsrl_jax.agents.psrl import PSRL, OptimisticPSRL, TemperedPSRL
 from vsrl_jax.agents.rlsvi import RDRLSVI, RLSVI
-from vsrl_jax.agents.tempered_psrl import TemperedPSRL
-from vsrl_jax.agents.ucbvi import UCBVI
-from vsrl_jax.agents.ucrl2 import UCRL2
-from vsrl_jax.agents.vsrl import VSRL
-from vsrl_jax.agents.water_filling import WaterFilling
+from vsrl_jax.agents.vsrl import VSRL, BudgetVSRL, CompressedVSRL, WaterFilling
 from vsrl_jax.core.specs import Catalog
 
 BANDIT_AGENTS = {"blasts": BLASTS, "blaids": BLAIDS, "ids": IDS, "satisficing_ts": SatisficingTS}

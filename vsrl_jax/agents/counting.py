@@ -1,24 +1,42 @@
-"""Counts and reward totals, for the agents that keep no posterior over models."""
-
-import dataclasses
+"""Counts and reward totals, for the agents that read a table's data and not only its posterior's draws."""
 
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, UnusedKey
-from vsrl_jax.beliefs.catalog import GivenBelief
+from vsrl_jax.beliefs.catalog import DefaultPrior, GivenBelief
 from vsrl_jax.beliefs.conjugate import ConjugateBelief
 from vsrl_jax.beliefs.priors import ConjugatePrior
-from vsrl_jax.beliefs.protocols import Belief, ChoosesStages, KnowsSuccessors
+from vsrl_jax.beliefs.protocols import Belief, ChoosesStages, KnowsSuccessors, Prior
 from vsrl_jax.beliefs.rewards import GaussianPrior
 from vsrl_jax.beliefs.tally import Sum
 from vsrl_jax.core.capabilities import offers
-from vsrl_jax.core.components import component, replace
-from vsrl_jax.core.discounting import require_undiscounted
-from vsrl_jax.core.errors import InputError, check_number
-from vsrl_jax.mdp.kernels import Layout
+from vsrl_jax.core.components import replace
+from vsrl_jax.core.errors import InputError
+from vsrl_jax.mdp.actions import allowed_by_stage
+from vsrl_jax.mdp.columns import columns_of
+from vsrl_jax.mdp.kernels import Stages
+from vsrl_jax.mdp.products.spec import ProductSpec
 from vsrl_jax.mdp.protocols import MDPSpec, Spec
+from vsrl_jax.mdp.rows import TableRows
 from vsrl_jax.xla.lanes import batch_last
+
+
+def table_belief(agent: str, prior: Prior, spec: Spec) -> ConjugateBelief:
+    """A conjugate belief before any episode. A product of MDPs is taken as its joint table.
+
+    Args:
+        agent: The name to give in a refusal.
+        prior: One of the conjugate priors, or a belief that one has given.
+        spec: The environment's.
+    """
+    if isinstance(prior, GivenBelief) and isinstance(belief := prior.init(spec), ConjugateBelief):
+        return belief
+    if not isinstance(prior, ConjugatePrior):
+        raise InputError(f"{agent} counts visits, so it needs a built-in conjugate prior, such as beta or gaussian")
+    if isinstance(spec, ProductSpec):
+        prior.refuse_log_on_product()
+    table = MDPSpec.of(spec)
+    return (prior.resolve(table) if isinstance(prior, DefaultPrior) else prior).tabular(table)
 
 
 def _counts_in(belief: Belief) -> ConjugateBelief[Sum]:
@@ -66,54 +84,7 @@ def adjusted_q(counts: ConjugateBelief[Sum], divisor: Array, offsets: Array, cei
     offsets = jnp.where(
         spec.terminal[None, :, None], 0, jnp.broadcast_to(offsets, (spec.horizon, spec.states, spec.actions))
     )
-    tables = (counts.counts / divisor[..., None], counts.evidence.value / divisor)
-    layout = Layout(spec.horizon, spec.stage_dependent, spec.successors, spec.discount)
-    return batch_last(layout.adjusted_q)(*tables, offsets, ceilings[:, None, None])
-
-
-@component
-class OptimisticAgent(BeliefAgent[ConjugateBelief[Sum]]):
-    """A base for agents that plan with confidence bounds.
-
-    Attributes:
-        scale: Multiplies every bonus or confidence radius; 1 is the paper's.
-        delta: The confidence level's failure probability.
-        low: The least mean reward; by default from the environment's range.
-        high: The largest mean reward; likewise.
-    """
-
-    _: dataclasses.KW_ONLY
-    scale: float = 1.0
-    delta: float = 0.05
-    low: float | None = None
-    high: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("scale", self.scale, 0)
-        check_number("delta", self.delta, 0, 1, positive=True)
-        if (self.low is None) != (self.high is None):
-            raise InputError("give both low and high, or neither")
-        if self.low is not None and self.high is not None:
-            check_number("high - low", self.high - self.low, positive=True)
-
-    def init(self, spec: Spec, key: UnusedKey = None) -> ConjugateBelief[Sum]:
-        require_undiscounted(spec, type(self).__name__.lower())
-        if self.low is None and spec.reward_range is None:
-            raise InputError(
-                f"{type(self).__name__} needs bounded rewards, and this environment declares no range. "
-                "Give the bounds of the mean rewards as low=...,high=..."
-            )
-        return first_counts(self.prior, spec)
-
-    def bounds(self, spec: MDPSpec) -> tuple[Array | float, Array | float]:
-        """The least and the largest reward of a step, counting the 0 of a terminal state."""
-        ends = spec.reward_range if self.low is None or self.high is None else (self.low, self.high)
-        assert ends is not None  # `init` refuses the rest
-        low, high = ends
-        return (jnp.minimum(low, 0), jnp.maximum(high, 0)) if spec.terminal_states else (low, high)
-
-
-def steps_so_far(counts: ConjugateBelief) -> Array:
-    """The number of the coming time step, from 1."""
-    return counts.visits.sum().astype(float) + 1
+    rows = TableRows(counts.counts / divisor[..., None], columns_of(spec))
+    rewards = counts.evidence.value / divisor
+    allowed = allowed_by_stage(spec, spec.horizon)
+    return batch_last(Stages.of(spec).adjusted_q)(rows, rewards, offsets, ceilings[:, None, None], allowed)

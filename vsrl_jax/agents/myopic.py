@@ -5,15 +5,16 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, Info, UnusedKey
+from vsrl_jax.agents.base import BeliefAgent, Info
 from vsrl_jax.agents.traits import Traits
 from vsrl_jax.beliefs.protocols import Belief, belief_info
 from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import component
 from vsrl_jax.core.errors import check_number
 from vsrl_jax.envs.worlds.protocols import WorldSpec
+from vsrl_jax.mdp.actions import allowed_in, dithered, uniform_policy
 from vsrl_jax.mdp.policies import AnyPolicy, Dithered, RandomPolicy, optimal_policy
-from vsrl_jax.mdp.products.additive import AdditivePolicy
+from vsrl_jax.mdp.products.planning import AdditivePolicy
 from vsrl_jax.mdp.products.spec import StackedSpec
 from vsrl_jax.mdp.protocols import Spec, Steps
 
@@ -45,21 +46,22 @@ class EpsilonGreedy(Greedy):
         check_number("epsilon", self.epsilon, 0, 1)
 
     def plan(self, key: Array, state: Belief, clock: Clock | None = None) -> tuple[AnyPolicy, Belief, Info]:
-        policy, state, info = super().plan(key, state)
+        model = state.mean()
+        policy = optimal_policy(key, model)
+        info = belief_info(state)
         if isinstance(policy, AdditivePolicy):
             return Dithered(policy, RandomPolicy(policy.q.shape[-1]), self.epsilon), state, info
-        policy = jnp.asarray(policy)
-        return (1 - self.epsilon) * policy + self.epsilon / policy.shape[-1], state, info
+        return dithered(jnp.asarray(policy), self.epsilon, allowed_in(model)), state, info
 
 
 @component
 class Uniform(BeliefAgent[AnyPolicy]):
     """Acts uniformly at random and never learns, so its prior has no effect."""
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> AnyPolicy:
+    def initial_state(self, spec: Spec) -> AnyPolicy:
         if isinstance(spec, WorldSpec) or (isinstance(spec, StackedSpec) and not spec.exact):
             return RandomPolicy(spec.actions)
-        return jnp.full((spec.horizon, spec.states, spec.actions), 1 / spec.actions)
+        return uniform_policy(spec)
 
     def plan(self, key: Array, state: AnyPolicy, clock: Clock | None = None) -> tuple[AnyPolicy, AnyPolicy, Info]:
         return state, state, {}

@@ -6,19 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, Info, UnusedKey
-from vsrl_jax.agents.one_table import table_belief
+from vsrl_jax.agents.base import BeliefAgent, Info
+from vsrl_jax.agents.counting import table_belief
 from vsrl_jax.agents.traits import Traits
-from vsrl_jax.beliefs.conjugate import ConjugateBelief
-from vsrl_jax.beliefs.known import KnowingBelief
+from vsrl_jax.beliefs.conjugate import ConjugateBelief, PartlyKnownBelief
 from vsrl_jax.beliefs.options import is_array
 from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import component
 from vsrl_jax.core.discounting import require_undiscounted
 from vsrl_jax.core.errors import InputError, check_count, check_number
-from vsrl_jax.mdp.kernels import Layout
+from vsrl_jax.mdp.actions import allowed_by_stage
+from vsrl_jax.mdp.columns import columns_of
+from vsrl_jax.mdp.kernels import Stages
 from vsrl_jax.mdp.planning import greedy_policy
 from vsrl_jax.mdp.protocols import MDPSpec, Spec
+from vsrl_jax.mdp.rows import TableRows
 from vsrl_jax.sampling.bits import split
 from vsrl_jax.sampling.gamma import sample_dirichlet
 from vsrl_jax.xla.lanes import batch_last
@@ -51,12 +53,12 @@ class OPSRL(BeliefAgent[ConjugateBelief]):
     def traits(self) -> Traits:
         return Traits(takes_prior=True, samples=self.samples)
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> ConjugateBelief:
+    def initial_state(self, spec: Spec) -> ConjugateBelief:
         require_undiscounted(spec, "opsrl")
         belief = table_belief("opsrl", self.model_prior, spec)
         if is_array(belief.prior.concentration):
             raise InputError("opsrl has its own prior over transitions, so it cannot use an array for concentration")
-        if isinstance(belief, KnowingBelief) and belief.transitions is not None:
+        if isinstance(belief, PartlyKnownBelief) and belief.transitions is not None:
             raise InputError("opsrl has its own prior over transitions, so it cannot use known_transitions")
         return belief
 
@@ -66,8 +68,11 @@ class OPSRL(BeliefAgent[ConjugateBelief]):
 
         def one(key: Array) -> tuple[Array, Array]:
             row_key, reward_key = split(key)
-            rows = sample_dirichlet(row_key, concentration) * state.live(jnp.ones(state.visits.shape))[..., None]
-            return rows, state.live(state.sample_rewards(reward_key)[0])
+            rows = (
+                sample_dirichlet(row_key, concentration)
+                * state.zero_if_terminal(jnp.ones(state.visits.shape))[..., None]
+            )
+            return rows, state.zero_if_terminal(state.sample_rewards(reward_key)[0])
 
         return jax.vmap(one, out_axes=state.visits.ndim - 1)(split(key, self.samples))
 
@@ -81,11 +86,15 @@ class OPSRL(BeliefAgent[ConjugateBelief]):
         """Q(s, a) = max over j of r_j(s, a) + P_j V(s, a), `[H, S, A]`, from the tables of `draw`."""
         # The maximum is over samples and actions alike, so the samples are planned for as more actions.
         cells = (*rewards.shape[:-2], self.samples * spec.actions)
-        rows, rewards = rows.reshape(*cells, -1), rewards.reshape(cells)
+        rows = rows.reshape(*cells, -1)
+        rewards = rewards.reshape(cells)
         pseudo_values = self._pseudo_reward(spec, rewards) * jnp.arange(spec.horizon - 1, -1, -1.0)
         offsets = pseudo_values[:, None, None] * rows[..., -1].reshape(-1, *cells[-2:])
-        layout, unbounded = Layout(spec.horizon, spec.stage_dependent, spec.successors), (spec.horizon, 1, 1)
-        q = batch_last(layout.adjusted_q)(rows[..., :-1], rewards, offsets, jnp.full(unbounded, jnp.inf))
+        unbounded = jnp.full((spec.horizon, 1, 1), jnp.inf)
+        allowed = allowed_by_stage(spec, spec.horizon)
+        allowed = None if allowed is None else jnp.tile(allowed, (1, 1, self.samples))
+        real_rows = TableRows(rows[..., :-1], columns_of(spec))
+        q = batch_last(Stages.of(spec).adjusted_q)(real_rows, rewards, offsets, unbounded, allowed)
         return q.reshape(spec.horizon, spec.states, self.samples, spec.actions).max(2)
 
     def plan(

@@ -1,29 +1,30 @@
 """Randomised least-squares value iteration, and its compressed form (the direction of section B.3)."""
 
 import dataclasses
-from typing import Self
+from typing import Self, cast
 
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, Info, UnusedKey
-from vsrl_jax.agents.compressing import DistortionAgent
+from vsrl_jax.agents.algorithm_2 import Algorithm2
+from vsrl_jax.agents.base import BeliefAgent, Info
 from vsrl_jax.agents.counting import adjusted_q, first_counts
+from vsrl_jax.agents.options import model_traits, takes_options_of
 from vsrl_jax.agents.traits import Traits
+from vsrl_jax.beliefs.catalog import PriorLike
 from vsrl_jax.beliefs.conjugate import ConjugateBelief
 from vsrl_jax.beliefs.protocols import Belief, plug_in_source
 from vsrl_jax.beliefs.tally import Sum
-from vsrl_jax.channels.models.channel import CompressingState, WholeModels
+from vsrl_jax.channels.catalog import with_options
+from vsrl_jax.channels.models.channel import CompressingState, ModelChannel
 from vsrl_jax.channels.models.codebooks import Refines
 from vsrl_jax.channels.models.distortions import ModelDistortion
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.clock import Clock
-from vsrl_jax.core.components import component, replace
+from vsrl_jax.core.components import assign, component, replace
 from vsrl_jax.core.errors import InputError, check_number
-from vsrl_jax.mdp.planning import greedy_policy
-from vsrl_jax.mdp.protocols import Spec, Steps
-from vsrl_jax.mdp.units import reward_unit
-from vsrl_jax.mdp.values import QFunction
+from vsrl_jax.mdp.planning import QFunction, greedy_policy
+from vsrl_jax.mdp.protocols import Spec, Steps, reward_unit
 from vsrl_jax.sampling.bits import sample_normal, split
 
 
@@ -39,7 +40,8 @@ class RandomisedValues:
         return cls(first_counts(prior, spec), reward_unit(spec) if scale is None else scale)
 
     def _fitted(self, noise: Array) -> QFunction:
-        divisor, unbounded = self.counts.visits + 1.0, jnp.full(self.counts.spec.horizon, jnp.inf)
+        divisor = self.counts.visits + 1.0
+        unbounded = jnp.full(self.counts.spec.horizon, jnp.inf)
         offsets = self.scale * noise / jnp.sqrt(divisor).reshape(-1, *divisor.shape[-2:])
         return QFunction(adjusted_q(self.counts, divisor, offsets, unbounded))
 
@@ -75,7 +77,7 @@ class RLSVI(BeliefAgent[Belief]):
         super().__post_init__()
         check_number("scale", self.scale, 0)
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> RandomisedValues:
+    def initial_state(self, spec: Spec) -> RandomisedValues:
         return RandomisedValues.before_data(self.prior, spec, self.scale)
 
     def plan(self, key: Array, state: Belief, clock: Clock | None = None) -> tuple[Array, Belief, Info]:
@@ -83,9 +85,10 @@ class RLSVI(BeliefAgent[Belief]):
         return greedy_policy(tie_key, state.sample(noise_key).optimal_q()), state, {}
 
 
+@takes_options_of(ModelChannel)
 @component
-class RDRLSVI(DistortionAgent[CompressingState]):
-    """VSRL's compression applied to RLSVI's sampled Q functions (ours).
+class RDRLSVI(Algorithm2[CompressingState]):
+    """VSRL's compression applied to RLSVI's sampled Q functions (ours). With no target, `fraction` is 0.8.
 
     Attributes:
         scale: As for `rlsvi`.
@@ -94,21 +97,26 @@ class RDRLSVI(DistortionAgent[CompressingState]):
     _: dataclasses.KW_ONLY
     scale: float | None = None
 
-    ours = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("scale", self.scale, 0)
-        if isinstance(self.distortion, ModelDistortion) or offers(self.codebook, Refines):
+    def __init__(
+        self,
+        prior: PriorLike = None,
+        *,
+        label: str | None = None,
+        channel: ModelChannel | None = None,
+        scale: float | None = None,
+        **options: object,
+    ) -> None:
+        channel = with_options(ModelChannel, channel, options)
+        if isinstance(channel.distortion, ModelDistortion) or offers(channel.codebook, Refines):
             raise InputError("rd_rlsvi has Q functions and no models, so it takes only q_star, with samples or shrunk")
+        check_number("scale", scale, 0)
+        assign(self, scale=scale)
+        super().__init__(prior, label=label, channel=channel)
 
     def traits(self) -> Traits:
-        return super().traits()._replace(ours=self.ours)
+        traits = model_traits(self.prior, cast(ModelChannel, self.channel))
+        return traits._replace(ours=True, options={**(traits.options or {}), "scale": self.scale})
 
-    @property
-    def rule(self) -> WholeModels:
-        return self.whole_models
-
-    def init(self, spec: Spec, key: UnusedKey = None) -> CompressingState:
+    def initial_state(self, spec: Spec) -> CompressingState:
         """The distribution over Q functions takes the belief's place."""
         return self.rule.init(RandomisedValues.before_data(self.prior, spec, self.scale), spec)

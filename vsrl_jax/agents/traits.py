@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -25,6 +26,8 @@ class Traits(NamedTuple):
         ours: Whether the whole agent is labelled `[ours]`.
         usual: Options whose default it fills in itself, each with that value. Its label leaves them out at it.
         sparse_rows: Whether it works with a belief that keeps a large table's rows sparse, and draws scattered models.
+        options: What results record as its options, if that is not its fields.
+        budget: The episodes that it plans for, if it was told. A longer run gets a warning.
     """
 
     takes_prior: bool = False
@@ -35,6 +38,8 @@ class Traits(NamedTuple):
     ours: bool = False
     usual: tuple[tuple[str, float | bool | str], ...] = ()
     sparse_rows: bool = False
+    options: Mapping[str, object] | None = None
+    budget: int | None = None
 
 
 @runtime_checkable

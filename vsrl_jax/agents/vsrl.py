@@ -1,101 +1,152 @@
-"""The agent `vsrl`: its options, and the channel that they choose. `algorithm_2.py` has its loop."""
+"""The agents that run Algorithm 2, each a prior and a channel. `algorithm_2.py` has their loop."""
 
-import dataclasses
-from typing import Literal, cast
+from typing import cast
 
-from vsrl_jax.agents.compressing import DistortionAgent
-from vsrl_jax.agents.targets import TARGETS
-from vsrl_jax.agents.traits import Traits
-from vsrl_jax.agents.water_filling import WaterFilling
-from vsrl_jax.channels.protocols import ChannelRule, HoldsBelief
-from vsrl_jax.channels.statewise.channel import Statewise
-from vsrl_jax.core.components import component, fill_in
-from vsrl_jax.core.errors import InputError, check_count, check_number, unknown
-
-_FRESH = 8
-_STATEWISE_ONLY = ("scale", "fresh", "budget", "anytime")
-_OPTIONS = {  # that each channel takes, besides `samples`
-    "statewise": (*_STATEWISE_ONLY, "multiplier"),
-    "models": (*TARGETS, "distortion", "codebook", "shrinkage", "per_component", "tolerance", "max_iterations"),
-    "gaussian": TARGETS,
-}
-_ALL_OPTIONS = tuple(dict.fromkeys(name for names in _OPTIONS.values() for name in names))
+from vsrl_jax.agents.algorithm_2 import Algorithm2
+from vsrl_jax.agents.options import channel_options, model_traits, takes_options_of, target_traits
+from vsrl_jax.agents.traits import Traits, traits_of
+from vsrl_jax.beliefs.catalog import PriorLike
+from vsrl_jax.channels.catalog import CHANNELS, ChannelLike, make_channel, with_options
+from vsrl_jax.channels.gaussian.budget import BudgetChannel, BudgetState
+from vsrl_jax.channels.gaussian.channel import GaussianChannel, WaterState
+from vsrl_jax.channels.models.abstraction import AbstractChannel
+from vsrl_jax.channels.models.channel import CompressingState, ModelChannel
+from vsrl_jax.channels.protocols import TARGETS, ChannelRule, Compresses, given_targets
+from vsrl_jax.channels.statewise.channel import StatewiseChannel
+from vsrl_jax.core.capabilities import is_ours
+from vsrl_jax.core.components import component, replace
+from vsrl_jax.core.specs import parameters
 
 
+@takes_options_of(GaussianChannel, ModelChannel, StatewiseChannel)
 @component
-class VSRL(DistortionAgent[HoldsBelief]):
+class VSRL(Algorithm2):
     """Value-equivalent sampling: plan for a lossy compression of a posterior sample (Algorithm 2).
 
-    By default it compresses Q* at each stage and state (ours). A target, a distortion, a codebook or a setting of
-    their solver chooses the paper's channel, over whole models.
+    `VSRL()` has a `StatewiseChannel` (ours). Every option but `prior`, `label` and `channel` goes to the channel, so
+    `VSRL(samples=8)` is short for `VSRL(channel=StatewiseChannel(samples=8))`. If no channel is named, a target or
+    any other option of the paper's `ModelChannel` chooses that one.
 
     Attributes:
-        channel: `statewise`, `models`, or `gaussian`, which is `water_filling`.
-        scale: Of the statewise multiplier, scale x sqrt(looks left / variance of a look). By default it is
-            sqrt(2 ln A / A) for A actions. A huge one gives PSRL, and 0 the greedy policy of the mean Q*.
-            `channel=statewise,multiplier=b` fixes the multiplier instead.
-        fresh: How many of the statewise channel's samples are drawn anew in each episode; by default 8.
-        budget: How many episodes it has to spend. By default the run's length, and then a longer run starts again.
-        anytime: Has no budget. After k episodes it takes 16 k + states x actions to be left.
+        channel: `statewise`, `models` or `gaussian`, or an object of their classes, or your own with `compress`.
+        samples: How many posterior samples the channel works on. By default 16 for `statewise`, and else 32.
     """
 
-    _: dataclasses.KW_ONLY
-    channel: Literal["statewise", "models", "gaussian"] | None = None
-    scale: float | None = None
-    fresh: int | None = None
-    budget: int | None = None
-    anytime: bool | None = None
-
-    def _settle_channel(self) -> None:
-        given = [name for name in _ALL_OPTIONS if vars(self)[name] is not None]
-        fill_in(self, channel="models" if set(given) - set(_STATEWISE_ONLY) else "statewise")
-        if self.channel not in _OPTIONS:
-            raise unknown("channel", str(self.channel), _OPTIONS)
-        self._refuse_strangers(given)
-        if self.channel == "models":
-            super()._settle_channel()
-        elif self.channel == "statewise":
-            self._settle_statewise()
-
-    def _refuse_strangers(self, given: list[str]) -> None:
-        own = _OPTIONS[str(self.channel)]
-        for name in (name for name in given if name not in own):
-            owner = next(channel for channel, names in _OPTIONS.items() if name in names)
-            hint = ". To fix the statewise multiplier, write channel=statewise" if self.multiplier is not None else ""
-            raise InputError(
-                f"{name} is an option of the channel {owner}, and the channel here is {self.channel}, which takes "
-                f"samples, {', '.join(own)}{hint}"
-            )
-
-    def _settle_statewise(self) -> None:
-        lengths = ["budget"] * (self.budget is not None) + ["anytime"] * bool(self.anytime)
-        if len(lengths) > 1:
-            raise InputError("budget and anytime each say how many episodes are left; give one of them")
-        unused = lengths + ["scale"] * (self.scale is not None)
-        if self.multiplier is not None and unused:
-            raise InputError(f"a fixed multiplier leaves nothing for {unused[0]} to set; give one of them")
-        fill_in(self, fresh=min(_FRESH, self.samples), anytime=False)
-        check_number("scale", self.scale, 0)
-        check_count("fresh", self.fresh, 1, self.samples)
-        if self.budget is not None:
-            check_count("budget", self.budget)
+    def __init__(
+        self, prior: PriorLike = None, *, label: str | None = None, channel: ChannelLike = None, **options: object
+    ) -> None:
+        super().__init__(prior, label=label, channel=make_channel(channel, options))
 
     def traits(self) -> Traits:
         """Its label shows a distortion and a codebook, or else the channel."""
-        if self.channel == "models":
-            traits = super().traits()
-            return traits._replace(hidden=(*traits.hidden, "channel"))
-        shown = (("channel", True), *((name, False) for name in self.given_targets()))
-        usual = (("fresh", min(_FRESH, self.samples)), ("anytime", False))
-        samples = self.samples if self.channel == "statewise" else 1
-        return Traits(takes_prior=True, samples=samples, shown=shown, usual=usual, sparse_rows=True)
+        name = CHANNELS.name_of(self.channel)
+        if name not in CHANNELS.entries:
+            return _own_traits(self.channel)
+        if isinstance(self.channel, ModelChannel):
+            traits = model_traits(self.prior, self.channel)
+            traits = traits._replace(hidden=(*traits.hidden, "channel"))
+        else:
+            traits = _statewise_or_gaussian_traits(self.channel)
+        kind: type = type(self.channel)
+        defaults = {option: parameter.default for option, parameter in parameters(kind).items()}
+        usual = tuple((option, value) for option, value in defaults.items() if value is not None)
+        return traits._replace(options={"channel": name, **(traits.options or {})}, usual=(*usual, *traits.usual))
 
-    @property
-    def rule(self) -> ChannelRule:
-        if self.channel == "models":
-            return self.whole_models
-        if self.channel == "gaussian":
-            return WaterFilling(samples=self.samples, **{name: vars(self)[name] for name in TARGETS}).rule
-        return Statewise(
-            self.samples, cast(int, self.fresh), self.scale, self.multiplier, self.budget, bool(self.anytime)
+
+def _own_traits(channel: ChannelRule | Compresses) -> Traits:
+    """A channel of the user's may state traits too, such as that it takes sparse rows."""
+    stated = traits_of(channel)
+    return Traits(
+        takes_prior=True,
+        rate_cap=stated.rate_cap,
+        samples=stated.samples,
+        shown=(("channel", is_ours(channel)),),
+        sparse_rows=stated.sparse_rows,
+    )
+
+
+def _statewise_or_gaussian_traits(channel: ChannelRule | Compresses) -> Traits:
+    shown = (("channel", True), *((name, False) for name in given_targets(channel)))
+    traits = Traits(takes_prior=True, shown=shown, hidden=TARGETS, sparse_rows=True, options=channel_options(channel))
+    if not isinstance(channel, StatewiseChannel):
+        return traits
+    usual = (("fresh", replace(channel, fresh=None).fresh_samples),)
+    options = channel_options(channel) | {"fresh": channel.fresh_samples}
+    return traits._replace(samples=channel.samples, usual=usual, options=options, budget=channel.budget)
+
+
+@takes_options_of(GaussianChannel)
+@component
+class WaterFilling(Algorithm2[WaterState]):
+    """VSRL whose channel is reverse water-filling on the Bellman backups of each cell (Algorithm 2).
+
+    Its options are those of `GaussianChannel`. With no target, it uses a schedule of ours that sets `fraction`,
+    `fade` and `curiosity`.
+    """
+
+    def __init__(
+        self,
+        prior: PriorLike = None,
+        *,
+        label: str | None = None,
+        channel: GaussianChannel | None = None,
+        **options: object,
+    ) -> None:
+        super().__init__(prior, label=label, channel=with_options(GaussianChannel, channel, options))
+
+    def traits(self) -> Traits:
+        """Its label shows the target, and the schedule if there is one."""
+        channel = cast(GaussianChannel, self.channel).with_defaults()
+        traits = target_traits(channel)
+        schedule = ("fade", "curiosity")
+        shown = tuple((name, True) for name in schedule if vars(channel)[name] is not None)
+        return traits._replace(shown=traits.shown + shown, hidden=traits.hidden + schedule, sparse_rows=True)
+
+
+@takes_options_of(BudgetChannel)
+@component
+class BudgetVSRL(Algorithm2[BudgetState]):
+    """VSRL that models each cell only as finely as the episodes that are left can repay (ours).
+
+    Take a cell whose action is worse than the best by a gap g. An error of variance L in its backup loses in
+    proportion to L / g at each of the T visits that are left. Reaching that error takes s^2 / L visits, which lose g
+    each. The two losses are equal at the level L = g s / sqrt(T).
+    """
+
+    def __init__(
+        self,
+        prior: PriorLike = None,
+        *,
+        label: str | None = None,
+        channel: BudgetChannel | None = None,
+        **options: object,
+    ) -> None:
+        super().__init__(prior, label=label, channel=with_options(BudgetChannel, channel, options))
+
+    def traits(self) -> Traits:
+        channel = cast(BudgetChannel, self.channel)
+        return Traits(
+            takes_prior=True, ours=True, sparse_rows=True, options=channel_options(channel), budget=channel.budget
         )
+
+
+@takes_options_of(AbstractChannel)
+@component
+class CompressedVSRL(Algorithm2[CompressingState]):
+    """VSRL whose codewords are MDPs on a few abstract states (Algorithm 3). With no target, `fraction` is 0.8."""
+
+    def __init__(
+        self,
+        prior: PriorLike = None,
+        *,
+        label: str | None = None,
+        channel: AbstractChannel | None = None,
+        **options: object,
+    ) -> None:
+        super().__init__(prior, label=label, channel=with_options(AbstractChannel, channel, options))
+
+    def traits(self) -> Traits:
+        """Its label also shows which abstraction the distortion takes."""
+        channel = cast(AbstractChannel, self.channel)
+        traits = model_traits(self.prior, channel)
+        return traits._replace(shown=(*traits.shown, ("over", channel.over == "inf")))

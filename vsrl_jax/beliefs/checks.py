@@ -1,5 +1,6 @@
 """Refuses data that cannot have happened. Traced data cannot be read, and passes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -8,9 +9,9 @@ from jax.typing import ArrayLike
 
 from vsrl_jax.core.discounting import discount_of
 from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.mdp.columns import columns_of
 from vsrl_jax.mdp.products.model import ProductMDP
 from vsrl_jax.mdp.protocols import Environment, MDPSpec, Spec, Steps
-from vsrl_jax.mdp.successors import successor_table
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.mdp.validation import place
 
@@ -39,7 +40,8 @@ def check_same_table(own: Spec, environment: Spec) -> None:
 
 def check_range(own: Spec, environment: Spec) -> None:
     """Refuses a belief whose reward range does not hold the environment's."""
-    mine, theirs = own.reward_range, environment.reward_range
+    mine = own.reward_range
+    theirs = environment.reward_range
     if mine is not None and (theirs is None or outside_range(np.array(theirs), mine).any()):
         raise InputError(
             f"the belief holds rewards to the range {mine}, but the environment's reward range is "
@@ -64,7 +66,8 @@ def check_moves(env: Environment, allowed: Callable[[MDPSpec], np.ndarray], faul
 
 def is_invalid(models: TabularMDP) -> np.ndarray:
     """Marks those of a batch whose rows are no distributions, or whose rewards are out of range."""
-    rows, rewards = np.asarray(models.transitions), np.asarray(models.rewards)
+    rows = np.asarray(models.transitions)
+    rewards = np.asarray(models.rewards)
     low, high = models.reward_range or (-1e30, 1e30)
     is_sound = (rows.min(-1) >= 0) & (np.abs(rows.sum(-1) - 1) < 1e-5) & (low <= rewards) & (rewards <= high)
     return ~is_sound.reshape(len(rows), -1).all(1)
@@ -72,29 +75,36 @@ def is_invalid(models: TabularMDP) -> np.ndarray:
 
 def outside_range(rewards: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
     """Marks the rewards that lie outside the bounds, as float32 sees the two."""
-    (low, high), rewards = np.array(bounds, np.float32), rewards.astype(np.float32)
+    low, high = np.array(bounds, np.float32)
+    rewards = rewards.astype(np.float32)
     slack = 4 * np.spacing(max(abs(low), abs(high)))  # a rescaled reward can round past its end
     return (rewards < low - slack) | (rewards > high + slack)
 
 
 def possible_moves(spec: MDPSpec, here: np.ndarray, following: np.ndarray) -> np.ndarray:
     """Marks the moves that the terminal states and the listed successors allow."""
-    possible = ~spec.terminal[here] | (following == here)
-    if spec.successors is not None:
-        columns, real = successor_table(spec.successors)
-        possible &= (real[here] & (columns[here] == following[:, None])).any(1)
-    return possible
+    return (~spec.terminal[here] | (following == here)) & columns_of(spec).lists(here, following)
 
 
 def check_rewards(rewards: ArrayLike, valid: ArrayLike, bounds: Sequence[float] | None = None) -> None:
     """Refuses a valid step's reward that is not finite or lies outside the bounds."""
     if not is_concrete((rewards, valid)):
         return
-    rewards, valid = np.asarray(rewards, np.float32), np.asarray(valid, bool)
+    rewards = np.asarray(rewards, np.float32)
+    valid = np.asarray(valid, bool)
     _refuse_any(valid & ~np.isfinite(rewards), "reward", rewards, "it must be finite")
     if bounds is not None:
         rule = f"the reward range is ({bounds[0]:g}, {bounds[1]:g})"
         _refuse_any(valid & outside_range(rewards, bounds), "reward", rewards, rule)
+
+
+def check_one_episode(trajectory: Steps) -> None:
+    """Refuses a batch of episodes. Its shape shows even if it is traced."""
+    if len(shape := np.shape(trajectory.actions)) > 1:
+        raise InputError(
+            f"update takes one episode at a time, and this is a batch of {math.prod(shape[:-1])} episodes of "
+            f"{shape[-1]} steps. Loop over them, as with jax.lax.scan, or give their steps to warm_start as a log"
+        )
 
 
 def check_steps(spec: MDPSpec, trajectory: Steps, bounded: bool = False) -> None:
@@ -105,6 +115,7 @@ def check_steps(spec: MDPSpec, trajectory: Steps, bounded: bool = False) -> None
         trajectory: The episode.
         bounded: Whether its rewards must lie in the spec's range.
     """
+    check_one_episode(trajectory)
     fields = (trajectory.states, trajectory.actions, trajectory.rewards, trajectory.valid)
     if not is_concrete(fields):
         return
@@ -115,7 +126,9 @@ def check_steps(spec: MDPSpec, trajectory: Steps, bounded: bool = False) -> None
             f"an episode of {steps} steps needs {steps + 1} states and {steps} each of actions, rewards and valid; "
             f"their shapes are {states.shape}, {actions.shape}, {rewards.shape} and {valid.shape}"
         )
-    valid, here, following = valid.astype(bool), states[:-1], states[1:]
+    valid = valid.astype(bool)
+    here = states[:-1]
+    following = states[1:]
     for name, values, count in (
         ("state", here, spec.states),
         ("action", actions, spec.actions),

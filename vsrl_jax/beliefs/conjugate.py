@@ -5,36 +5,35 @@ from typing import Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from vsrl_jax.beliefs.checks import check_steps
+from vsrl_jax.beliefs.counts import CountLayout, DenseCounts
 from vsrl_jax.beliefs.logs.reading import Log
 from vsrl_jax.beliefs.logs.steps import LoggedSteps
-from vsrl_jax.beliefs.moments import Distribution, Marginals, Moments, RewardSpread
 from vsrl_jax.beliefs.options import is_array
-from vsrl_jax.beliefs.protocols import plug_in_source
-from vsrl_jax.beliefs.sparse_rows import SparseRows
+from vsrl_jax.beliefs.protocols import BetaShape, Distribution, Marginals, Moments, RewardSpread, plug_in_source
 from vsrl_jax.beliefs.tally import Cells
-from vsrl_jax.core.components import LAYOUT, component, replace
-from vsrl_jax.core.errors import is_concrete
-from vsrl_jax.mdp.kernels import Rows
+from vsrl_jax.core.components import STORAGE_ONLY, component, replace
+from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.mdp.columns import columns_of
 from vsrl_jax.mdp.noise import RewardNoise
 from vsrl_jax.mdp.protocols import MDPSpec, Spec, Steps
-from vsrl_jax.mdp.successors import successor_table
+from vsrl_jax.mdp.rows import Rows, TableRows
 from vsrl_jax.mdp.tabular import TabularMDP
-from vsrl_jax.mdp.validation import check_dense_size
 from vsrl_jax.sampling.bits import split
-from vsrl_jax.sampling.gamma import sample_dirichlet
-from vsrl_jax.xla.fusion import sum_over
-from vsrl_jax.xla.lanes import batch_last
 from vsrl_jax.xla.meshes import per_device
 
 Evidence = TypeVar("Evidence")  # a reward family's sufficient statistics
 
 
 class RewardFamily(Generic[Evidence]):
-    """What a belief asks of its prior: the rows' concentration, and how one family of rewards learns and draws."""
+    """What a belief asks of its prior: the rows' concentration, and how one family of rewards learns and draws.
+
+    A family subclasses `ConjugatePrior`, which adds the options that all share. Every agent needs `no_evidence`,
+    `add_evidence`, `mean_rewards` and `sample_rewards`. The other methods say what needs them. The belief sets a
+    terminal state's mean rewards and draws to 0 itself, but a spread or a marginal must call `zero_if_terminal`.
+    """
 
     concentration: float | Array | None
 
@@ -49,7 +48,7 @@ class RewardFamily(Generic[Evidence]):
         raise NotImplementedError
 
     def add_log(self, belief: "ConjugateBelief[Evidence]", steps: LoggedSteps) -> Evidence:
-        """The sufficient statistics after a log's rewards."""
+        """The sufficient statistics after a log's rewards. Only a log needs it."""
         raise NotImplementedError
 
     def reward_totals(self, belief: "ConjugateBelief[Evidence]") -> Array | None:
@@ -65,11 +64,11 @@ class RewardFamily(Generic[Evidence]):
         raise NotImplementedError
 
     def reward_spread(self, belief: "ConjugateBelief[Evidence]") -> RewardSpread:
-        """The posterior variance of the reward table."""
+        """The posterior variance of the reward table, for water-filling and the budget agents."""
         raise NotImplementedError
 
     def reward_marginals(self, belief: "ConjugateBelief[Evidence]") -> Distribution:
-        """The posterior of the reward table."""
+        """The posterior of the reward table, for `marginals()`."""
         raise NotImplementedError
 
 
@@ -78,10 +77,10 @@ class ConjugateBelief(Generic[Evidence]):
     """A conjugate posterior over tabular models. Counts are int32, so they stay exact.
 
     Attributes:
-        counts: Observed transitions, shaped like a sampled model's `transitions` unless the rows are `sparse`.
+        counts: Observed transitions, `[S, A, S]` unless successors are known or the table is large.
         visits: Observations of each state and action.
         evidence: The reward family's sufficient statistics.
-        sparse: In a large table, the next state that each count is of. `dense()` gives the belief without it.
+        count_layout: Which next state each count is of. `dense()` gives the belief with a column for each.
     """
 
     prior: RewardFamily[Evidence]
@@ -89,47 +88,23 @@ class ConjugateBelief(Generic[Evidence]):
     counts: Array
     visits: Array
     evidence: Evidence
-    sparse: SparseRows | None = dataclasses.field(default=None, kw_only=True, metadata=LAYOUT)
+    count_layout: CountLayout = dataclasses.field(default=DenseCounts(), kw_only=True, metadata=STORAGE_ONLY)
 
     def dense(self) -> Self:
-        """The same posterior, without sparse rows."""
-        if self.sparse is None:
-            return self
-        check_dense_size(self.visits.shape, self.spec.states)
-        return replace(self, counts=self.sparse.dense_counts(self.counts), sparse=None)
+        """The same posterior, without sparse counts."""
+        return replace(self, counts=self.count_layout.dense(self.counts), count_layout=DenseCounts())
 
-    def with_room(self, entries: int) -> Self:
-        """The same posterior, whose sparse rows can take so many further next states."""
-        if self.sparse is None:
-            return self
-        blank = jnp.zeros((*self.visits.shape, entries), jnp.int32)
-        sparse, counts = self.sparse.joined(self.counts, blank, blank)
-        return replace(self, sparse=sparse, counts=counts)
-
-    @property
-    def _strength(self) -> Array | float:
-        """The sum of the prior's concentrations in a sparse row."""
-        return 1.0 if self.prior.concentration is None else self.prior.concentration * self.spec.states
+    def with_room(self, entries: int, hubs: tuple[int, ...] = ()) -> Self:
+        """The same posterior, whose sparse counts can take so many further next states, and any in the `hubs`."""
+        layout, counts = self.count_layout.with_room(self.counts, entries, hubs)
+        return replace(self, counts=counts, count_layout=layout)
 
     @property
     def concentration(self) -> Array:
         """The Dirichlet parameters of every transition row."""
-        if self.sparse is not None:
-            return self.dense().concentration
-        spec, each = self.spec, self.prior.concentration
-        if is_array(each):
-            return self.counts.astype(float) + each
-        if spec.successors is not None:
-            possible = successor_table(spec.successors)[1]
-        elif spec.terminal_states:
-            possible = np.where(spec.terminal[:, None], np.eye(spec.states, dtype=bool), True)
-        else:
-            possible = np.ones((1, spec.states), bool)
-        pseudo = possible / possible.sum(-1, keepdims=True) if each is None else jnp.where(possible, each, 0)
-        shape = (1,) * spec.stage_dependent + (len(possible), 1, -1)
-        return self.counts.astype(float) + jnp.asarray(pseudo, float).reshape(shape)
+        return self.count_layout.concentration(self.spec, self.counts, self.prior.concentration)
 
-    def live(self, table: Array) -> Array:
+    def zero_if_terminal(self, table: Array) -> Array:
         """A table shaped like the rewards, with zeros for the terminal states."""
         if not self.spec.terminal_states:
             return table
@@ -137,26 +112,14 @@ class ConjugateBelief(Generic[Evidence]):
         return jnp.where(ended, jnp.zeros((), table.dtype), table)
 
     def _model(self, transitions: Rows, rewards: Array) -> TabularMDP:
-        return TabularMDP.from_spec(self.spec, transitions, self.live(rewards))
+        return TabularMDP.from_spec(self.spec, transitions, self.zero_if_terminal(rewards))
 
     def _mean_rows(self) -> tuple[Rows, Array | None]:
         """The mean of each row, and the sum of its concentrations unless it is known."""
-        if self.sparse is not None:
-            return self.sparse.mean(self.spec, self.counts, self._strength)
-        axis = self.visits.ndim
-
-        def kernel(concentration: Array) -> tuple[Array, Array]:
-            strength = sum_over(concentration, axis)
-            return concentration / jnp.expand_dims(strength, axis), strength
-
-        return batch_last(kernel)(self.concentration)
+        return self.count_layout.mean(self.spec, self.counts, self.prior.concentration)
 
     def _sample_rows(self, key: Array) -> Rows:
-        if self.sparse is not None:
-            return self.sparse.sample(key, self.spec, self.counts, self._strength)
-        if self.counts.shape[-1] == 1:  # one next state, as in a bandit, leaves nothing to draw
-            return jnp.ones(self.counts.shape)
-        return sample_dirichlet(key, self.concentration)
+        return self.count_layout.sample(key, self.spec, self.counts, self.prior.concentration)
 
     def _mean_rewards(self) -> Array:
         return self.prior.mean_rewards(self)
@@ -202,22 +165,18 @@ class ConjugateBelief(Generic[Evidence]):
         """The posterior after one more episode."""
         check_steps(self.spec, trajectory, self.prior.bounded)
         visits, evidence = self._statistics_after(key, trajectory)
-        if self.sparse is None:
-            return replace(self, counts=self._counts_after(trajectory), visits=visits, evidence=evidence)
-        sparse, counts = self.sparse.after(self.counts, Cells.of(self.spec, trajectory), trajectory.states[1:])
-        return replace(self, counts=counts, visits=visits, evidence=evidence, sparse=sparse)
+        layout, counts = self.count_layout.after(self.spec, self.counts, trajectory)
+        return replace(self, counts=counts, visits=visits, evidence=evidence, count_layout=layout)
 
     def after(self, log: Log, environment: Spec) -> Self:
         """The posterior after a log, whose states and actions may have the names that the `environment` gives them."""
         steps = LoggedSteps.of(log, self.spec, environment)
         if is_array(pseudo := self.prior.concentration) and is_concrete(pseudo):
             steps.check_allowed(pseudo)
-        if self.sparse is None:
-            sparse, counts = None, self.counts + steps.counts(self.counts.shape[-1])
-        else:
-            sparse, counts = self.sparse.joined(self.counts, *steps.sparse_counts())
-        visits = self.visits + steps.visits.astype(np.int32)
-        return replace(self, counts=counts, visits=visits, evidence=self.prior.add_log(self, steps), sparse=sparse)
+        layout, counts = self.count_layout.after_log(self.counts, steps)
+        visits = self.visits + steps.visits.astype("int32")
+        evidence = self.prior.add_log(self, steps)
+        return replace(self, counts=counts, visits=visits, evidence=evidence, count_layout=layout)
 
     @jax.jit
     def _statistics_after(self, key: Array, trajectory: Steps) -> tuple[Array, Evidence]:
@@ -225,10 +184,66 @@ class ConjugateBelief(Generic[Evidence]):
         cells = Cells.of(self.spec, trajectory)
         return cells.count_into(self.visits), self.prior.add_evidence(key, self, cells, trajectory.rewards)
 
-    @jax.jit
-    def _counts_after(self, trajectory: Steps) -> Array:
-        column = trajectory.states[1:]
-        if self.spec.successors is not None:
-            table = jnp.asarray(successor_table(self.spec.successors)[0])
-            column = jnp.argmax(table[trajectory.states[:-1]] == column[:, None], -1).astype(jnp.int32)
-        return Cells.of(self.spec, trajectory).subdivided(column, self.counts.shape[-1]).count_into(self.counts)
+
+@component
+class PartlyKnownBelief(ConjugateBelief[Evidence]):
+    """What is known has no variance and is not sampled. Its observations are still counted.
+
+    Attributes:
+        rewards: The true mean rewards, if they are known.
+        transitions: Likewise.
+    """
+
+    rewards: Array | None
+    transitions: Array | None
+
+    @classmethod
+    def of(cls, belief: ConjugateBelief[Evidence], truth: TabularMDP, rewards: bool, transitions: bool) -> Self:
+        """`belief`, once it knows these parts of the true model."""
+        spec = belief.spec
+        cells = belief.visits.shape
+        if truth.stage_dependent and not spec.stage_dependent:
+            raise InputError(
+                "the true tables differ between stages, so what is known cannot be pooled; drop stage_dependent"
+            )
+        rows = None
+        if transitions:
+            rows = jnp.asarray(columns_of(spec).packed(jnp.broadcast_to(truth.rows.dense(), (*cells, spec.states))))
+        means = jnp.broadcast_to(truth.rewards, cells) if rewards else None
+        return cls(**vars(belief), rewards=means, transitions=rows)
+
+    def _mean_rows(self) -> tuple[Rows, Array | None]:
+        return (
+            super()._mean_rows()
+            if self.transitions is None
+            else (TableRows(self.transitions, columns_of(self.spec)), None)
+        )
+
+    def _sample_rows(self, key: Array) -> Rows:
+        return super()._sample_rows(key) if self.transitions is None else self._mean_rows()[0]
+
+    def _mean_rewards(self) -> Array:
+        return super()._mean_rewards() if self.rewards is None else self.rewards
+
+    def _reward_spread(self) -> RewardSpread:
+        if self.rewards is None:
+            return super()._reward_spread()
+        # A shape of width 0 keeps a compressed model from moving the rewards.
+        zeros = jnp.zeros_like(self.rewards)
+        ones = jnp.ones_like(self.rewards)
+        return RewardSpread(zeros, zeros, shape=BetaShape(self.zero_if_terminal(self.rewards), zeros, ones, ones))
+
+    def sample_rewards(self, key: Array) -> tuple[Array, RewardNoise | None]:
+        drawn, noise = super().sample_rewards(key)  # the compiler drops a draw that is not used
+        return drawn if self.rewards is None else self.rewards, noise
+
+    def marginals(self) -> Marginals:
+        from vsrl_jax.beliefs.distributions import certain_rows, normal
+
+        rewards, rows = super().marginals()
+        return Marginals(
+            rewards
+            if self.rewards is None
+            else normal(self.zero_if_terminal(self.rewards), jnp.zeros_like(self.rewards)),
+            rows if self.transitions is None else certain_rows(self.transitions),
+        )

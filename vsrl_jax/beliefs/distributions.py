@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special, stats
 
-from vsrl_jax.beliefs.moments import BetaShape, Distribution
+from vsrl_jax.beliefs.protocols import BetaShape, Distribution
 from vsrl_jax.sampling.gamma import sample_dirichlet
 
 
@@ -14,7 +14,9 @@ class Rescaled(distrax.Distribution):
     """`loc` + `scale` x a scalar distribution. Unlike `distrax.Transformed`, it has a variance and allows scale 0."""
 
     def __init__(self, base: Distribution, loc: Array, scale: Array) -> None:
-        self.base, self.loc, self.scale = base, loc, scale
+        self.base = base
+        self.loc = loc
+        self.scale = scale
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -87,7 +89,8 @@ class SparseDirichlet(distrax.Dirichlet):
         return terms.sum(-1) + special.gammaln(shapes.sum(-1))
 
     def entropy(self) -> Array:
-        shapes, total = self.concentration, self.concentration.sum(-1, keepdims=True)
+        shapes = self.concentration
+        total = self.concentration.sum(-1, keepdims=True)
         terms = special.gammaln(shapes) - (shapes - 1) * (special.digamma(shapes) - special.digamma(total))
         return jnp.where(shapes > 0, terms, 0).sum(-1) - special.gammaln(total[..., 0])
 

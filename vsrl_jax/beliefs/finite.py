@@ -11,21 +11,33 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from vsrl_jax.beliefs.checks import check_range, check_same_table, check_steps, is_invalid
-from vsrl_jax.beliefs.moments import Distribution
-from vsrl_jax.beliefs.protocols import plug_in_source
+from vsrl_jax.beliefs.logs.reading import Log
+from vsrl_jax.beliefs.logs.steps import LoggedSteps
+from vsrl_jax.beliefs.protocols import Distribution, plug_in_source
 from vsrl_jax.core.components import assign, component, replace, select
 from vsrl_jax.core.errors import InputError, check_count, is_concrete
+from vsrl_jax.mdp.actions import allowed_in
 from vsrl_jax.mdp.names import unnamed
 from vsrl_jax.mdp.noise import DistributionNoise
-from vsrl_jax.mdp.protocols import MDPSpec, Plannable, Spec, Steps
+from vsrl_jax.mdp.protocols import MDPSpec, Plannable, Spec, Steps, Trajectory
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.sampling.categorical import sample_index
+
+_BATCH = 2**22  # steps x models x stages in one call
+
+
+def _mask_of(model: TabularMDP) -> Array:
+    """Its allowed actions as an array, which may differ between the models of a batch."""
+    allowed = allowed_in(model)
+    return jnp.ones(model.rewards.shape) if allowed is None else jnp.asarray(allowed, float)
 
 
 def _stacked(models: Sequence[TabularMDP]) -> TabularMDP:
     if not models or not all(isinstance(model, TabularMDP) for model in models):
         raise InputError("a finite belief needs one or more TabularMDPs")
     models = [model.dense() for model in models]
+    if len({model.spec.allowed for model in models}) > 1:
+        models = [replace(model, allowed=_mask_of(model)) for model in models]
     if len(set(map(jax.tree.structure, models))) > 1:  # their files may name the same states differently
         models = list(map(unnamed, models))
     for index, model in enumerate(models):
@@ -33,6 +45,12 @@ def _stacked(models: Sequence[TabularMDP]) -> TabularMDP:
         if not alike or model.rewards.shape != models[0].rewards.shape:
             raise InputError(f"model {index} differs from model 0 in size, horizon, range, terminal states or noise")
     return jax.tree.map(lambda *leaves: jnp.stack([jnp.asarray(leaf) for leaf in leaves]), *models)
+
+
+def mean_model(models: TabularMDP, average: Callable[[Array], Array]) -> TabularMDP:
+    """One model from a batch whose rows line up. It has the first's noise, and allows what any that counts does."""
+    mean = replace(select(models, 0), transitions=average(models.transitions), rewards=average(models.rewards))
+    return replace(mean, allowed=average(models.allowed)) if isinstance(models.allowed, Array) else mean
 
 
 @component
@@ -66,7 +84,7 @@ class FiniteBelief:
         else:
             log_weights = None
         batch = models if isinstance(models, TabularMDP) else _stacked(models)
-        batch = batch if batch.next_states is None else batch.dense()  # so that the rows line up
+        batch = batch.with_rows(batch.rows.aligned())
         if batch.initial.ndim != 2:
             raise InputError("a finite belief needs a list of models, or one batch with a leading model axis")
         if is_concrete(batch.initial) and not np.allclose(batch.initial, batch.initial[0]):
@@ -122,12 +140,7 @@ class FiniteBelief:
 
     def mean(self) -> TabularMDP:
         """The model whose tables are the weighted means."""
-
-        def average(table: Array) -> Array:
-            return jnp.tensordot(self.weights, table, 1, precision="highest")
-
-        tables = {"transitions": average(self.models.transitions), "rewards": average(self.models.rewards)}
-        return replace(select(self.models, 0), **tables)
+        return mean_model(self.models, lambda table: jnp.tensordot(self.weights, table, 1, precision="highest"))
 
     def source(self, key: Array, count: int) -> tuple[Plannable, Array]:
         """All the models and their weights if there are at most `count`, and otherwise that many draws."""
@@ -147,6 +160,24 @@ class FiniteBelief:
         log_weights = jnp.where(explained, jax.nn.log_softmax(joint), self.log_weights)
         return replace(self, log_weights=log_weights, unexplained=self.unexplained + ~explained)
 
+    def after(self, log: Log, environment: Spec) -> Self:
+        """The posterior after a log, summed in float64. The first step that leaves no model is refused."""
+        import scipy.special  # slow to load, and few runs need it
+
+        steps = LoggedSteps.of(log, self.spec, environment)
+        models = self.models if self.models.stage_dependent else replace(self.models, horizon=1)
+        columns = (steps.stages, steps.states, steps.actions, log.rewards, steps.following, steps.valid)
+        total = np.asarray(self.log_weights, float)
+        rows = len(log.rewards)
+        size = max(_BATCH // (len(total) * models.horizon), 1)
+        for first in range(0, rows, size):
+            found = np.asarray(_likelihoods(models, tuple(column[first : first + size] for column in columns)), float)
+            running = total + np.cumsum(np.where(np.isnan(found), -np.inf, found), 0)
+            unexplained = np.append(np.zeros(first, bool), np.isneginf(running).all(1))
+            log.refuse(unexplained, lambda row: "no model of the belief explains the steps up to this one")
+            total = running[-1]
+        return replace(self, log_weights=jnp.asarray(scipy.special.log_softmax(total), float))
+
     def info(self) -> dict[str, Array]:
         """What agents record about this belief in each episode."""
         return {"unexplained": self.unexplained}
@@ -160,3 +191,17 @@ def is_exact_source(belief: object, samples: int) -> bool:
 def rate_cap(prior: object, samples: int) -> float | None:
     """The most nats that a channel from so many draws can carry, or `None` if they are no mere draws."""
     return None if is_exact_source(prior, samples) else math.log(samples)
+
+
+@jax.jit
+def _likelihoods(models: TabularMDP, steps: tuple[Array, ...]) -> Array:
+    """`[N, models]`: the log chance of each step, as the only valid one of an episode."""
+
+    def one(stage: Array, state: Array, action: Array, reward: Array, following: Array, valid: Array) -> Array:
+        stages = jnp.arange(models.horizon + 1)
+        states = jnp.where(stages > stage, following, state)
+        now = valid & (stages[:-1] == stage)
+        episode = Trajectory(states, jnp.full(models.horizon, action), jnp.full(models.horizon, reward), now)
+        return jax.vmap(lambda model: model.log_likelihood(episode))(models)
+
+    return jax.vmap(one)(*steps)

@@ -10,7 +10,7 @@ from vsrl_jax.beliefs.tally import Sum
 from vsrl_jax.xla.fusion import UNROLL, contract
 
 
-def product(matrix: Array, other: Array) -> Array:
+def exact_matmul(matrix: Array, other: Array) -> Array:
     """A matrix product that no device rounds coarsely."""
     return jnp.matmul(matrix, other, precision="highest")
 
@@ -42,14 +42,14 @@ class JointGaussian(NamedTuple):
     @property
     def covariance(self) -> Array:
         """`[d, d]`."""
-        return product(self.factor, self.factor.mT)
+        return exact_matmul(self.factor, self.factor.mT)
 
     def at(self, normals: Array) -> Array:
         """The weights for a draw of z."""
         # Not a product and then `sum`: JAX 0.10.2 gets that wrong on a CPU for a large batch of draws of one belief.
         if normals.shape[-1] <= UNROLL:
             return self.mean + contract(self.factor, normals[..., None, :], -1)
-        return self.mean + product(self.factor, normals[..., None])[..., 0]
+        return self.mean + exact_matmul(self.factor, normals[..., None])[..., 0]
 
     def given(self, features: Array, observed: Array, noise_variance: Array | float) -> "JointGaussian":
         """The posterior after seeing features . weights + noise. Features of zero change nothing."""
@@ -64,15 +64,18 @@ class JointGaussian(NamedTuple):
 
     def given_all(self, features: Array, observed: Array, noise_variances: Array) -> "JointGaussian":
         """`given`, for `[N, d]` features at once. It is least squares by QR, whose errors are not squared."""
-        size, weights = len(self.mean), (1 / jnp.sqrt(noise_variances))[:, None]
-        surprises = observed - product(features, self.mean)
-        data = weights * jnp.hstack([product(features, self.factor), surprises[:, None]])
+        size = len(self.mean)
+        weights = (1 / jnp.sqrt(noise_variances))[:, None]
+        surprises = observed - exact_matmul(features, self.mean)
+        data = weights * jnp.hstack([exact_matmul(features, self.factor), surprises[:, None]])
         triangle = jnp.linalg.qr(jnp.vstack([data, jnp.eye(size, size + 1)]), mode="r")
         factor = solve_triangular(triangle[:size, :size], self.factor.T, trans="T").T
-        return JointGaussian.of(self.mean + product(factor, triangle[:size, size]), factor)
+        return JointGaussian.of(self.mean + exact_matmul(factor, triangle[:size, size]), factor)
 
     def narrowed(self, precisions: Array) -> "JointGaussian":
         """The posterior had each weight's prior, centred on 0, had that much more precision."""
-        inner = jnp.eye(len(precisions)) + product(self.factor.T, precisions[:, None] * self.factor)
+        inner = jnp.eye(len(precisions)) + exact_matmul(self.factor.T, precisions[:, None] * self.factor)
         factor = solve_triangular(jnp.linalg.cholesky(inner), self.factor.T, lower=True).T
-        return JointGaussian.of(self.mean - product(factor, product(factor.T, precisions * self.mean)), factor)
+        return JointGaussian.of(
+            self.mean - exact_matmul(factor, exact_matmul(factor.T, precisions * self.mean)), factor
+        )

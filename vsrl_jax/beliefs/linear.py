@@ -7,17 +7,16 @@ import numpy as np
 from jax import Array
 
 from vsrl_jax.beliefs.conjugate import ConjugateBelief
-from vsrl_jax.beliefs.gaussian import JointGaussian, product
+from vsrl_jax.beliefs.gaussian import JointGaussian, exact_matmul
 from vsrl_jax.beliefs.logs.steps import LoggedSteps
-from vsrl_jax.beliefs.moments import Distribution, RewardSpread
 from vsrl_jax.beliefs.options import check_option, fitted, is_array
 from vsrl_jax.beliefs.priors import ConjugatePrior
-from vsrl_jax.beliefs.protocols import Belief
+from vsrl_jax.beliefs.protocols import Belief, Distribution, RewardSpread
 from vsrl_jax.beliefs.summed import SummedBelief
 from vsrl_jax.beliefs.tally import Cells
 from vsrl_jax.core.components import assign, component, replace
-from vsrl_jax.core.constants import Constant
 from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.core.static import Constant
 from vsrl_jax.mdp.noise import GaussianNoise
 from vsrl_jax.mdp.products.spec import ProductSpec, StackedSpec
 from vsrl_jax.mdp.protocols import MDPSpec, Spec
@@ -38,8 +37,10 @@ def _check_scales(table: Array | np.ndarray, variance: Array | float, noise_vari
     sizes = np.abs(np.atleast_2d(table))
     sizes = sizes.reshape(-1, sizes.shape[-1]).max(0)
     variances = np.broadcast_to(fitted("variance", variance, sizes.shape, "the weights"), sizes.shape)
-    precision, noise = np.finfo(jnp.result_type(float)), float(np.min(noise_variance))
-    room, worst = _MOST_ROUNDING / float(precision.eps) * np.sqrt(noise), np.argmax(sizes * np.sqrt(variances))
+    precision = np.finfo(jnp.result_type(float))
+    noise = float(np.min(noise_variance))
+    room = _MOST_ROUNDING / float(precision.eps) * np.sqrt(noise)
+    worst = np.argmax(sizes * np.sqrt(variances))
     if variances[worst] and sizes[worst] > (limit := room / np.sqrt(variances[worst])):
         raise InputError(
             f"column {worst} of the features reaches {sizes[worst]:.3g}, and with variance={variances[worst]:g} and "
@@ -58,7 +59,7 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
     Attributes:
         features: `[S, A, d]`, or `[A, d]` for a bandit, or `[H, S, A, d]`. By default the environment's.
         mean: Of each weight: a number, or an array `[d]`.
-        variance: Likewise; by default what the environment draws them with, or else 1. In an array, 0 fixes a weight.
+        variance: Likewise; by default what the environment draws them with, or else 1. A variance of 0 fixes a weight.
         noise_variance: Of an observed reward about its mean; by default 1, or on a product the true one. It
             may be an array that broadcasts to the reward table.
     """
@@ -74,7 +75,7 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_option(self, "mean")
-        check_option(self, "variance", positive=True, zeros=True)
+        check_option(self, "variance", 0)
         check_option(self, "noise_variance", positive=True)
         if self.features is not None and not isinstance(self.features, Constant) and is_concrete(self.features):
             # As a constant of the program, one copy serves every seed.
@@ -117,7 +118,8 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
 
     def table(self, belief: LinearBelief) -> Array:
         """The features, shaped like the reward table with one more axis, and 0 in terminal states."""
-        spec, cells = belief.spec, belief.visits.shape
+        spec = belief.spec
+        cells = belief.visits.shape
         if self.features is not None:
             table = jnp.asarray(self.features.value if isinstance(self.features, Constant) else self.features, float)
         elif spec.features is not None:
@@ -127,7 +129,7 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
         if table.shape[:-1] not in (cells, cells[-2:], cells[-1:] if spec.states == 1 else cells):
             raise InputError(f"features must have shape {cells} and a last axis of features, not {table.shape}")
         table = jnp.broadcast_to(table, (*cells, table.shape[-1]))
-        return table * belief.live(jnp.ones(cells))[..., None] if spec.terminal_states else table
+        return table * belief.zero_if_terminal(jnp.ones(cells))[..., None] if spec.terminal_states else table
 
     def loadings(self, belief: LinearBelief) -> Array:
         """G, such that the mean rewards are their posterior mean plus G z, for a standard normal z."""
@@ -157,11 +159,11 @@ class LinearPrior(ConjugatePrior[JointGaussian]):
         return belief.evidence.given_all(self.table(belief)[seen], jnp.asarray(steps.averages[seen], float), noise)
 
     def mean_rewards(self, belief: LinearBelief) -> Array:
-        return product(self.table(belief), belief.evidence.mean)
+        return exact_matmul(self.table(belief), belief.evidence.mean)
 
     def sample_rewards(self, key: Array, belief: LinearBelief) -> tuple[Array, GaussianNoise]:
         weights = belief.evidence.at(sample_normal(key, belief.evidence.mean.shape))
-        return product(self.table(belief), weights), GaussianNoise(jnp.sqrt(self._noise()))
+        return exact_matmul(self.table(belief), weights), GaussianNoise(jnp.sqrt(self._noise()))
 
     def reward_spread(self, belief: LinearBelief) -> RewardSpread:
         loadings = self.loadings(belief)

@@ -9,8 +9,8 @@ from jax import Array
 
 from vsrl_jax.core.components import assign
 from vsrl_jax.core.errors import InputError, check_number, is_concrete
+from vsrl_jax.mdp.columns import columns_of
 from vsrl_jax.mdp.protocols import MDPSpec
-from vsrl_jax.mdp.successors import packed
 from vsrl_jax.mdp.validation import Table, as_table, place
 
 _TINY = 1e-30
@@ -75,17 +75,15 @@ def for_cells(name: str, option: Numbers, spec: MDPSpec) -> Numbers:
 
 def pseudo_counts(concentration: Table, spec: MDPSpec) -> Table:
     """An array of concentrations in the layout of the transitions. A terminal state leads to itself alone."""
-    cells, library = table_shape(spec), np if is_concrete(concentration) else jnp
+    cells = table_shape(spec)
+    library = np if is_concrete(concentration) else jnp
     axes = "[H, S, A, S]" if spec.stage_dependent else "[S, A, S]"
     rows = library.asarray(fitted("concentration", concentration, (*cells, spec.states), axes))
     lead = (1,) * spec.stage_dependent
     if spec.terminal_states:
         stays = np.eye(spec.states).reshape(*lead, spec.states, 1, -1)
         rows = library.where(spec.terminal.reshape(*lead, -1, 1, 1), stays, rows)
-    if spec.successors is not None:
-        rows = packed(
-            library.broadcast_to(rows, (*rows.shape[:-3], spec.states, rows.shape[-2], spec.states)), spec.successors
-        )
+    rows = columns_of(spec).packed(rows)
     if is_concrete(rows) and len(empty := np.argwhere(~np.any(rows, -1))):
         raise InputError(f"concentration rules out every move from {place(empty[0])}")
     return rows

@@ -9,22 +9,20 @@ import numpy as np
 from jax import Array
 
 from vsrl_jax.beliefs.checks import check_moves
-from vsrl_jax.beliefs.conjugate import ConjugateBelief, Evidence, RewardFamily
-from vsrl_jax.beliefs.known import KnowingBelief
+from vsrl_jax.beliefs.conjugate import ConjugateBelief, Evidence, PartlyKnownBelief, RewardFamily
+from vsrl_jax.beliefs.counts import CountLayout, DenseCounts, SparseCounts, is_faster, sticks_for
 from vsrl_jax.beliefs.logs.reading import LogLike, read_log
 from vsrl_jax.beliefs.logs.steps import LoggedSteps
 from vsrl_jax.beliefs.options import check_option, for_cells, is_array, pseudo_counts, table_shape
 from vsrl_jax.beliefs.product import ProductBelief, StackedBelief
 from vsrl_jax.beliefs.protocols import Belief
-from vsrl_jax.beliefs.sparse_rows import SparseRows, is_faster, sticks_for
-from vsrl_jax.core.components import LAYOUT, assign, component, replace
+from vsrl_jax.core.components import STORAGE_ONLY, assign, component, replace
 from vsrl_jax.core.errors import InputError, is_concrete
 from vsrl_jax.mdp.names import unnamed
 from vsrl_jax.mdp.products.model import ProductMDP
 from vsrl_jax.mdp.products.spec import ProductSpec, StackedSpec
 from vsrl_jax.mdp.protocols import Environment, MDPSpec, Model, Spec
 from vsrl_jax.mdp.tabular import TabularMDP
-from vsrl_jax.mdp.validation import check_dense_size
 
 
 @component
@@ -48,12 +46,11 @@ class ConjugatePrior(RewardFamily[Evidence]):
     known_rewards: bool = False
     known_transitions: bool = False
     log: LogLike | None = None
-    sticks: int | None = dataclasses.field(default=None, init=False, metadata=LAYOUT)  # see `sized`
+    sticks: int | None = dataclasses.field(default=None, init=False, metadata=STORAGE_ONLY)  # see `sized`
 
     cell_options: ClassVar[tuple[str, ...]] = ()  # the family's options that may have an entry for each cell
-    _truth: ClassVar[Model | None] = (
-        None  # one seed's true model. It is no option, and lasts only from `told` to `init`
-    )
+    # One seed's true model. It is no option, and lasts only from `with_truth` to `init`.
+    _truth: ClassVar[Model | None] = None
 
     def __post_init__(self) -> None:
         check_option(self, "concentration", positive=True, zeros=True)
@@ -71,17 +68,17 @@ class ConjugatePrior(RewardFamily[Evidence]):
         """The options that are arrays."""
         return [name for name, value in vars(self).items() if is_array(value)]
 
-    def knowing(self, truth: Model | None) -> Self:
+    def with_true_model(self, truth: Model | None) -> Self:
         """A copy that takes what it declares known from this model."""
         assign(copy := replace(self), _truth=truth)
         return copy
 
-    def told(self, truth: Callable[[], Model]) -> Self:
+    def with_truth(self, truth: Callable[[], Model]) -> Self:
         """The prior for one seed, just before `init`. It calls `truth` only if it needs the model."""
-        return self.knowing(truth()) if self.known_parts else self
+        return self.with_true_model(truth()) if self.known_parts else self
 
     def true_model(self) -> TabularMDP | ProductMDP:
-        """The model that this prior was told."""
+        """The model that `with_truth` gave it."""
         if not isinstance(self._truth, TabularMDP | ProductMDP):
             raise InputError(
                 f"{self.known_parts[0]} needs the true model's tables. A run gives them, if the environment has "
@@ -102,7 +99,7 @@ class ConjugatePrior(RewardFamily[Evidence]):
             return StackedBelief.before_data(spec, self, self.bounded, truth)
         truths = (None,) * len(spec.components) if truth is None else truth.components
         return ProductBelief(
-            tuple(self.knowing(own).tabular(part) for part, own in zip(spec.components, truths, strict=True))
+            tuple(self.with_true_model(own).tabular(part) for part, own in zip(spec.components, truths, strict=True))
         )
 
     def refuse_log_on_product(self) -> None:
@@ -120,13 +117,15 @@ class ConjugatePrior(RewardFamily[Evidence]):
             return belief
         truth = self.true_model()
         table = truth if isinstance(truth, TabularMDP) else truth.expand()
-        return KnowingBelief.of(belief, table, self.known_rewards, self.known_transitions)
+        return PartlyKnownBelief.of(belief, table, self.known_rewards, self.known_transitions)
 
-    def _layout(self, spec: MDPSpec, sparse: bool = False) -> MDPSpec:
+    def _own_spec(self, spec: MDPSpec, lists_successors: bool = False) -> MDPSpec:
         """The spec of the belief's tables."""
         staged = spec.stage_dependent if self.stage_dependent is None else self.stage_dependent
-        successors = spec.successors if sparse else None
-        return replace(unnamed(spec), stage_dependent=staged, successors=successors, features=None, widest_row=None)
+        successors = spec.successors if lists_successors else None
+        return replace(
+            unnamed(spec), stage_dependent=staged, successors=successors, features=None, widest_row=None, hubs=()
+        )
 
     def room(self, spec: MDPSpec) -> int:
         """The most next states that one of the belief's cells can meet, as far as the spec says."""
@@ -153,20 +152,21 @@ class ConjugatePrior(RewardFamily[Evidence]):
         """The belief about one table, without the log or the true model."""
         self.check(spec)
         if self.known_successors and spec.successors is None:
-            raise InputError("known_successors needs an environment that lists them, such as mdp.sparse()")
-        sticks, room = self._sticks(spec), self.room(spec)
-        spec = self._layout(spec, self.known_successors)
-        fitted = {name: for_cells(name, vars(self)[name], spec) for name in self.cell_options}
+            raise InputError("known_successors needs an environment that lists them, such as mdp.dense().sparse()")
+        own = self._own_spec(spec, self.known_successors)
+        layout: CountLayout
+        if sticks := self._sticks(spec):
+            layout, counts = SparseCounts.before_data(own, sticks, self.room(spec), spec.hubs)
+        else:
+            layout, counts = DenseCounts.before_data(own)
+        fitted = {name: for_cells(name, vars(self)[name], own) for name in self.cell_options}
         if is_array(self.concentration):
-            fitted["concentration"] = pseudo_counts(self.concentration, spec)
-        prior, cells = replace(self, log=None, **fitted), table_shape(spec)
+            fitted["concentration"] = pseudo_counts(self.concentration, own)
+        prior = replace(self, log=None, **fitted)
         vars(prior).pop("_truth", None)
-        if sticks is None and spec.successors is None:
-            check_dense_size(cells, spec.states)
-        width = room if sticks else spec.states if spec.successors is None else max(map(len, spec.successors))
-        counts, visits = jnp.zeros((*cells, width), jnp.int32), jnp.zeros(cells, jnp.int32)
-        sparse = SparseRows(counts, sticks) if sticks else None
-        return ConjugateBelief(prior, spec, counts, visits, self.no_evidence(cells), sparse=sparse)
+        cells = table_shape(own)
+        visits = jnp.zeros(cells, jnp.int32)
+        return ConjugateBelief(prior, own, counts, visits, self.no_evidence(cells), count_layout=layout)
 
     def check(self, spec: MDPSpec) -> None:
         """Refuses an environment whose rewards the family cannot describe."""
@@ -177,8 +177,8 @@ class ConjugatePrior(RewardFamily[Evidence]):
             return
         concentration = self.concentration
         check_moves(
-            env, lambda spec: np.asarray(pseudo_counts(concentration, self._layout(spec))) > 0, "concentration is 0"
+            env, lambda spec: np.asarray(pseudo_counts(concentration, self._own_spec(spec))) > 0, "concentration is 0"
         )
         if self.log is not None and isinstance(spec := env.spec, MDPSpec):
-            layout = self._layout(spec)
-            LoggedSteps.of(read_log(self.log), layout, spec).check_allowed(pseudo_counts(concentration, layout))
+            own = self._own_spec(spec)
+            LoggedSteps.of(read_log(self.log), own, spec).check_allowed(pseudo_counts(concentration, own))

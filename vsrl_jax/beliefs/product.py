@@ -7,16 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vsrl_jax.beliefs.checks import check_rewards, check_steps
-from vsrl_jax.beliefs.moments import Marginals, Moments
-from vsrl_jax.beliefs.protocols import Belief, ChoosesStages, KnowsSuccessors, plug_in_source
+from vsrl_jax.beliefs.checks import check_one_episode, check_rewards, check_steps
+from vsrl_jax.beliefs.protocols import Belief, ChoosesStages, KnowsSuccessors, Marginals, Moments, plug_in_source
 from vsrl_jax.core.components import component, replace
 from vsrl_jax.core.errors import InputError, is_concrete
-from vsrl_jax.mdp.products.episodes import ProductTrajectory
-from vsrl_jax.mdp.products.model import ProductMDP
-from vsrl_jax.mdp.products.parts import Parts, each
+from vsrl_jax.mdp.products.model import ProductMDP, StackedMDP
+from vsrl_jax.mdp.products.parts import Parts, ProductTrajectory, map_parts
 from vsrl_jax.mdp.products.spec import StackedSpec
-from vsrl_jax.mdp.products.stacked import StackedMDP
 from vsrl_jax.mdp.protocols import Spec, Steps, Trajectory
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.sampling.bits import split
@@ -41,7 +38,7 @@ class CellPrior(ChoosesStages, KnowsSuccessors, Protocol):
 
     def tabular(self, spec: Spec) -> CellBelief: ...
 
-    def knowing(self, truth: TabularMDP | None) -> Self: ...
+    def with_true_model(self, truth: TabularMDP | None) -> Self: ...
 
 
 @component
@@ -52,7 +49,7 @@ class ProductBelief:
 
     @property
     def parts(self) -> Parts[CellBelief]:
-        """The beliefs as they are held, for `each`."""
+        """The beliefs as they are held, for `map_parts`."""
         return self.components
 
     def model(self, tables: Parts[TabularMDP]) -> ProductMDP:
@@ -65,15 +62,15 @@ class ProductBelief:
 
     def sample(self, key: Array) -> ProductMDP:
         """A posterior draw of every component."""
-        return self.model(each(lambda part, key: part.sample(key), self.parts, self._keys(key)))
+        return self.model(map_parts(lambda part, key: part.sample(key), self.parts, self._keys(key)))
 
     def sample_environment(self, key: Array) -> ProductMDP:
         """A posterior draw that pays rewards as the likelihood says."""
-        return self.model(each(lambda part, key: part.sample_environment(key), self.parts, self._keys(key)))
+        return self.model(map_parts(lambda part, key: part.sample_environment(key), self.parts, self._keys(key)))
 
     def mean(self) -> ProductMDP:
         """The product of the posterior-mean models."""
-        return self.model(each(lambda part: part.mean(), self.parts))
+        return self.model(map_parts(lambda part: part.mean(), self.parts))
 
     def marginals(self) -> tuple[Marginals, ...]:
         """Each component's posteriors, as distrax distributions."""
@@ -87,11 +84,12 @@ class ProductBelief:
         def update(part: CellBelief, key: Array, states: Array, rewards: Array) -> CellBelief:
             return part.update(key, Trajectory(states, trajectory.actions, rewards, trajectory.valid))
 
-        return each(update, self.parts, self._keys(key), trajectory.component_states.T, rewards.T)
+        return map_parts(update, self.parts, self._keys(key), trajectory.component_states.T, rewards.T)
 
     def update(self, key: Array, trajectory: Steps) -> Self:
         """The posterior after one more episode."""
         assert isinstance(trajectory, ProductTrajectory) and trajectory.component_rewards is not None
+        check_one_episode(trajectory)
         return replace(self, components=self._updated(key, trajectory, trajectory.component_rewards))
 
 
@@ -125,7 +123,7 @@ class StackedBelief(ProductBelief):
             assert isinstance(truth, StackedMDP)
             lows, widths = (ends[:, None, None] for ends in _units(spec, bounded))
             tables = replace(truth.tables, rewards=(truth.rewards - lows) / widths, noise=None)
-        cells = jax.vmap(lambda part, table: prior.knowing(table).tabular(part))(unit, tables)
+        cells = jax.vmap(lambda part, table: prior.with_true_model(table).tabular(part))(unit, tables)
         return cls(cells=cells, spec=spec, rescaled=bounded)  # type: ignore[call-arg]
 
     @property
@@ -161,7 +159,8 @@ class StackedBelief(ProductBelief):
         )
 
     def _check(self, trajectory: ProductTrajectory) -> None:
-        actions, valid = trajectory.actions, trajectory.valid
+        actions = trajectory.actions
+        valid = trajectory.valid
         for states in np.asarray(trajectory.component_states).T:
             check_steps(self.spec.unit, Trajectory(states, actions, trajectory.rewards, valid))
         if trajectory.component_rewards is not None:
@@ -171,8 +170,10 @@ class StackedBelief(ProductBelief):
 
     def update(self, key: Array, trajectory: Steps) -> Self:
         assert isinstance(trajectory, ProductTrajectory)
+        check_one_episode(trajectory)
         if is_concrete(trajectory):
             self._check(trajectory)
-        (lows, widths), seen = self.units, trajectory.component_rewards
+        lows, widths = self.units
+        seen = trajectory.component_rewards
         rewards = jnp.zeros((self.spec.horizon, len(lows))) if seen is None else (seen - lows[None]) / widths[None]
         return replace(self, cells=self._updated(key, trajectory, rewards))

@@ -9,9 +9,9 @@ from jax import Array
 
 from vsrl_jax.beliefs.conjugate import ConjugateBelief, Evidence
 from vsrl_jax.beliefs.logs.steps import LoggedSteps
-from vsrl_jax.beliefs.moments import BetaShape, Distribution, RewardSpread
-from vsrl_jax.beliefs.options import check_option, is_array
+from vsrl_jax.beliefs.options import check_option
 from vsrl_jax.beliefs.priors import ConjugatePrior
+from vsrl_jax.beliefs.protocols import BetaShape, Distribution, RewardSpread
 from vsrl_jax.beliefs.tally import Cells, Sum
 from vsrl_jax.core.components import component
 from vsrl_jax.core.errors import InputError
@@ -42,13 +42,13 @@ class BoundedPrior(ConjugatePrior[Evidence]):
 
     def _live_shape(self, belief: ConjugateBelief[Evidence]) -> BetaShape:
         low, width, alpha, beta = jnp.broadcast_arrays(*self.reward_shape(belief))
-        return BetaShape(belief.live(low), belief.live(width), alpha, beta)
+        return BetaShape(belief.zero_if_terminal(low), belief.zero_if_terminal(width), alpha, beta)
 
     def reward_spread(self, belief: ConjugateBelief[Evidence]) -> RewardSpread:
         shape = self._live_shape(belief)
         total = shape.alpha + shape.beta
         variance = shape.width**2 * (shape.alpha / total) * (shape.beta / total) / (total + 1)
-        # The noise depends on the mean, so it is not known. As for a row, the flat prior counts as one look.
+        # The noise depends on the mean, so it is not known. As for a row, the flat prior counts as one observation.
         return RewardSpread(variance, total - 1, shape=shape)
 
     def reward_marginals(self, belief: ConjugateBelief[Evidence]) -> Distribution:
@@ -116,7 +116,8 @@ class BetaPrior(BoundedPrior[Array | Successes]):
         return Successes(after, earlier_part + jnp.asarray(part, float))
 
     def reward_totals(self, belief: ConjugateBelief) -> Array:
-        (low, high), (whole, part) = _range(belief.spec, "beta"), _successes(belief.evidence)
+        low, high = _range(belief.spec, "beta")
+        whole, part = _successes(belief.evidence)
         return low * belief.visits + (high - low) * (whole + part)
 
     @property
@@ -124,11 +125,13 @@ class BetaPrior(BoundedPrior[Array | Successes]):
         return 1.0 if self.alpha is None else self.alpha, 1.0 if self.beta is None else self.beta
 
     def _shapes(self, belief: ConjugateBelief) -> tuple[Array, Array]:
-        (alpha, beta), (whole, part) = self._first_shapes, _successes(belief.evidence)
+        alpha, beta = self._first_shapes
+        whole, part = _successes(belief.evidence)
         return whole + (alpha + part), belief.visits - whole + (beta - part)
 
     def mean_rewards(self, belief: ConjugateBelief) -> Array:
-        (low, high), (alpha, beta) = _range(belief.spec, "beta"), self._first_shapes
+        low, high = _range(belief.spec, "beta")
+        alpha, beta = self._first_shapes
         return low + (high - low) * self._shapes(belief)[0] / (belief.visits + (alpha + beta))
 
     def sample_rewards(self, key: Array, belief: ConjugateBelief) -> tuple[Array, BernoulliNoise]:
@@ -148,7 +151,7 @@ class GaussianPrior(ConjugatePrior[Sum]):
 
     Attributes:
         mean: The prior mean of each mean reward.
-        variance: Its prior variance. In an array, 0 says that the mean reward is known.
+        variance: Its prior variance. A variance of 0 says that the mean reward is known.
         noise_variance: Of an observed reward about its mean.
     """
 
@@ -162,7 +165,7 @@ class GaussianPrior(ConjugatePrior[Sum]):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_option(self, "mean")
-        check_option(self, "variance", positive=True, zeros=True)
+        check_option(self, "variance", 0)
         check_option(self, "noise_variance", positive=True)
 
     def no_evidence(self, shape: tuple[int, ...]) -> Sum:
@@ -177,9 +180,9 @@ class GaussianPrior(ConjugatePrior[Sum]):
     def reward_totals(self, belief: ConjugateBelief) -> Array:
         return belief.evidence.value
 
-    def _unless_known(self, uncertain: Array | float, known: Array | float) -> Array | float:
+    def _unless_known(self, uncertain: Array | float, known: Array | float) -> Array:
         """`known` in the cells whose prior variance is 0, and `uncertain` in the others."""
-        return jnp.where(self.variance > 0, uncertain, known) if is_array(self.variance) else uncertain
+        return jnp.where(self.variance > 0, uncertain, known)
 
     @property
     def _pseudo_count(self) -> Array | float:
@@ -189,7 +192,7 @@ class GaussianPrior(ConjugatePrior[Sum]):
     def mean_rewards(self, belief: ConjugateBelief) -> Array:
         pseudo = self._pseudo_count
         means = (pseudo * self.mean + belief.evidence.value) / (pseudo + belief.visits)
-        return jnp.asarray(self._unless_known(means, self.mean))
+        return self._unless_known(means, self.mean)
 
     def sample_rewards(self, key: Array, belief: ConjugateBelief) -> tuple[Array, GaussianNoise]:
         spread = jnp.sqrt(self._variances(belief))
@@ -197,15 +200,15 @@ class GaussianPrior(ConjugatePrior[Sum]):
         return draws, GaussianNoise(jnp.sqrt(self.noise_variance))
 
     def _variances(self, belief: ConjugateBelief) -> Array:
-        return jnp.asarray(self._unless_known(self.noise_variance / (self._pseudo_count + belief.visits), 0.0))
+        return self._unless_known(self.noise_variance / (self._pseudo_count + belief.visits), 0.0)
 
     def reward_spread(self, belief: ConjugateBelief) -> RewardSpread:
-        return RewardSpread(belief.live(self._variances(belief)), self._pseudo_count + belief.visits)
+        return RewardSpread(belief.zero_if_terminal(self._variances(belief)), self._pseudo_count + belief.visits)
 
     def reward_marginals(self, belief: ConjugateBelief) -> Distribution:
         from vsrl_jax.beliefs.distributions import normal
 
-        return normal(belief.live(self.mean_rewards(belief)), jnp.sqrt(self.reward_spread(belief).variance))
+        return normal(belief.zero_if_terminal(self.mean_rewards(belief)), jnp.sqrt(self.reward_spread(belief).variance))
 
 
 @component
@@ -245,12 +248,14 @@ class NormalGammaPrior(ConjugatePrior[tuple[Sum, Sum]]):
 
     def add_evidence(self, key: Array, belief: ConjugateBelief, cells: Cells, rewards: Array) -> tuple[Sum, Sum]:
         # Squares are taken about means, since raw sums of squares cancel in float32.
-        seen, paid = cells.total(jnp.ones_like(rewards)), cells.total(rewards)
+        seen = cells.total(jnp.ones_like(rewards))
+        paid = cells.total(rewards)
         average = paid / jnp.maximum(seen, 1)
         return self._pooled(belief, seen, paid, average, cells.total((rewards - cells.lookup(average)) ** 2))
 
     def add_log(self, belief: ConjugateBelief, steps: LoggedSteps) -> tuple[Sum, Sum]:
-        rewards, average = steps.log.rewards, steps.averages
+        rewards = steps.log.rewards
+        average = steps.averages
         tables = (steps.visits, steps.total(rewards), average, steps.total((rewards - steps.lookup(average)) ** 2))
         return self._pooled(belief, *(jnp.asarray(table, float) for table in tables))
 
@@ -258,7 +263,8 @@ class NormalGammaPrior(ConjugatePrior[tuple[Sum, Sum]]):
         self, belief: ConjugateBelief, seen: Array, paid: Array, average: Array, within: Array
     ) -> tuple[Sum, Sum]:
         """The evidence with more rewards, from their number, sum, mean and squares about that mean in each cell."""
-        (total, scatter), weight = belief.evidence, self.pseudo_count + belief.visits
+        total, scatter = belief.evidence
+        weight = self.pseudo_count + belief.visits
         between = weight * seen / (weight + seen) * (average - self.mean_rewards(belief)) ** 2
         return total.plus(paid), scatter.plus(within + between)
 
@@ -277,20 +283,21 @@ class NormalGammaPrior(ConjugatePrior[tuple[Sum, Sum]]):
 
     def _student(self, belief: ConjugateBelief) -> tuple[Array, Array]:
         """The degrees of freedom and the squared scale of each mean reward's Student t."""
-        degrees, scatter = 2 * self.shape + belief.visits, 2 * self.rate + belief.evidence[1].value
-        return degrees, belief.live(scatter / (degrees * (self.pseudo_count + belief.visits)))
+        degrees = 2 * self.shape + belief.visits
+        scatter = 2 * self.rate + belief.evidence[1].value
+        return degrees, belief.zero_if_terminal(scatter / (degrees * (self.pseudo_count + belief.visits)))
 
     def reward_spread(self, belief: ConjugateBelief) -> RewardSpread:
         degrees, square = self._student(belief)
         heavy = degrees <= 2
         variance = jnp.where(heavy, square, square * degrees / (degrees - 2))
-        return RewardSpread(variance, self.pseudo_count + belief.visits, heavy=belief.live(heavy))
+        return RewardSpread(variance, self.pseudo_count + belief.visits, heavy=belief.zero_if_terminal(heavy))
 
     def reward_marginals(self, belief: ConjugateBelief) -> Distribution:
         from vsrl_jax.beliefs.distributions import student
 
         degrees, square = self._student(belief)
-        return student(degrees, belief.live(self.mean_rewards(belief)), jnp.sqrt(square))
+        return student(degrees, belief.zero_if_terminal(self.mean_rewards(belief)), jnp.sqrt(square))
 
 
 @component
@@ -316,7 +323,8 @@ class RevealedPrior(BoundedPrior[Array]):
         return jnp.where(belief.visits > 0, belief.evidence, cells.total(rewards))
 
     def add_log(self, belief: ConjugateBelief, steps: LoggedSteps) -> Array:
-        rewards, table = steps.log.rewards, np.zeros(steps.shape)
+        rewards = steps.log.rewards
+        table = np.zeros(steps.shape)
         cells, firsts = np.unique(steps.cells, return_index=True)
         table.flat[cells] = rewards[firsts]
         first = steps.lookup(table)
@@ -327,7 +335,7 @@ class RevealedPrior(BoundedPrior[Array]):
                 "revealed prior needs deterministic rewards. Use beta"
             ),
         )
-        return jnp.where(belief.visits > 0, belief.evidence, belief.live(jnp.asarray(table, float)))
+        return jnp.where(belief.visits > 0, belief.evidence, belief.zero_if_terminal(jnp.asarray(table, float)))
 
     def reward_totals(self, belief: ConjugateBelief) -> Array:
         return belief.evidence * belief.visits
@@ -341,8 +349,12 @@ class RevealedPrior(BoundedPrior[Array]):
         return jnp.where(belief.visits > 0, belief.evidence, guess), None
 
     def reward_shape(self, belief: ConjugateBelief[Array]) -> BetaShape:
-        (low, high), seen, one = _range(belief.spec, "revealed"), belief.visits > 0, jnp.ones(())
+        low, high = _range(belief.spec, "revealed")
+        seen = belief.visits > 0
+        one = jnp.ones(())
         return BetaShape(jnp.where(seen, belief.evidence, low), jnp.where(seen, 0, jnp.asarray(high - low)), one, one)
 
     def reward_spread(self, belief: ConjugateBelief[Array]) -> RewardSpread:
-        return super().reward_spread(belief)._replace(looks=jnp.zeros(belief.visits.shape), revealed=True)
+        return (
+            super().reward_spread(belief)._replace(observations=jnp.zeros(belief.visits.shape), is_exact_once_seen=True)
+        )

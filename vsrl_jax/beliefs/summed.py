@@ -5,34 +5,93 @@ Those 1 + C (S - 1) weights are all that data can tell, and all that matters to 
 one action, so the posterior has one independent block for each.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vsrl_jax.beliefs.contrasts import Contrasts, weight_variances
-from vsrl_jax.beliefs.gaussian import JointGaussian
-from vsrl_jax.beliefs.moments import Marginals
+from vsrl_jax.beliefs.checks import check_one_episode
+from vsrl_jax.beliefs.gaussian import JointGaussian, exact_matmul
 from vsrl_jax.beliefs.priors import ConjugatePrior
 from vsrl_jax.beliefs.product import StackedBelief
-from vsrl_jax.beliefs.protocols import plug_in_source
+from vsrl_jax.beliefs.protocols import Marginals, plug_in_source
 from vsrl_jax.beliefs.rewards import GaussianPrior
 from vsrl_jax.core.components import component, replace, select
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.mdp.products.episodes import ProductTrajectory
-from vsrl_jax.mdp.products.model import ProductMDP
+from vsrl_jax.mdp.products.model import ProductMDP, StackedMDP
+from vsrl_jax.mdp.products.parts import ProductTrajectory
 from vsrl_jax.mdp.products.spec import StackedSpec
-from vsrl_jax.mdp.products.stacked import StackedMDP
 from vsrl_jax.mdp.protocols import Steps
 from vsrl_jax.sampling.bits import sample_normal, split
 from vsrl_jax.xla import loops
-from vsrl_jax.xla.lanes import trail
+from vsrl_jax.xla.lanes import with_trailing_axes
 
 MAX_WEIGHTS = 4096  # for one action
 _LEAST_NOISE = 1e-6  # of the sum's prior variance; exact rewards would make the posterior singular
 _SCALE_PSEUDO_COUNT = 0.5  # how many well-determined weights the first guess at a hidden scale is worth
+
+
+def weight_variances(spec: StackedSpec) -> np.ndarray:
+    """The prior variance of a weight, for uniform rewards in each of the ranges."""
+    return np.array([high - low for low, high in spec.ranges or ()]) ** 2 / 12 / spec.unit.states
+
+
+class Contrasts(NamedTuple):
+    """Maps between the components' tables `[C, S, A]` and the weights `[A, 1 + C (S - 1)]` of their sum.
+
+    The weights' sum of squares is the mean, over joint states, of the squared sum of the tables.
+    """
+
+    basis: np.ndarray  # [S, S - 1], with columns of mean 0 and mean square 1
+    means: np.ndarray  # [C], of a uniform reward
+    variances: np.ndarray  # [C], of a weight
+    shares: np.ndarray  # [C], of the constant
+
+    @classmethod
+    def of(cls, spec: StackedSpec) -> Self:
+        import scipy.linalg  # slow to load, and few runs need it
+
+        states = spec.unit.states
+        lows, highs = np.transpose(spec.ranges or ())
+        means = (lows + highs) / 2
+        variances = weight_variances(spec)
+        if spec.shuffled:
+            means = np.full_like(means, means.mean())
+            variances = np.full_like(variances, variances.mean())
+        return cls(scipy.linalg.helmert(states).T * np.sqrt(states), means, variances, variances / variances.sum())
+
+    def each_weight(self, values: Array | np.ndarray, constant: float) -> Array:
+        """One value for the constant, then each component's value for each of its contrasts."""
+        return jnp.append(jnp.asarray(constant, float), jnp.repeat(jnp.asarray(values, float), self.basis.shape[1]))
+
+    def by_component(self, values: Array) -> Array:
+        """`[..., C]`: the sum over each component's contrasts of values for each weight."""
+        return values[..., 1:].reshape(*values.shape[:-1], len(self.means), self.basis.shape[1]).sum(-1)
+
+    def features(self, states: Array) -> Array:
+        """Of the components' states `[C]`."""
+        return jnp.append(1.0, jnp.asarray(self.basis, float)[states])
+
+    def weights(self, tables: Array) -> Array:
+        """The weights of the tables' sum."""
+        contrasts = jnp.einsum("csa,sj->acj", tables, self.basis / len(self.basis), precision="highest")
+        return jnp.hstack([tables.mean(1).sum(0)[:, None], contrasts.reshape(len(contrasts), -1)])
+
+    def tables(self, weights: Array) -> Array:
+        """Tables whose sum has these weights."""
+        contrasts = weights[:, 1:].reshape(len(weights), len(self.means), self.basis.shape[1])
+        constants = self.shares[:, None, None] * weights[None, None, :, 0]
+        return constants + jnp.einsum("acj,sj->csa", contrasts, self.basis, precision="highest")
+
+    def covariance(self, variances: Array) -> Array:
+        """Of the weights, `[A, d, d]`, for tables whose entries are independent with these variances."""
+        states = len(self.basis)
+        count = len(self.means)
+        spread = np.hstack([np.ones((count * states, 1)), np.kron(np.eye(count), self.basis)]) / states
+        by_action = variances.reshape(count * states, -1).T
+        return exact_matmul(spread.T[None] * by_action[:, None], jnp.asarray(spread, float))
 
 
 @component
@@ -60,7 +119,8 @@ class SummedBelief:
         if (count := 1 + spec.count * (spec.unit.states - 1)) > MAX_WEIGHTS:
             raise InputError(f"the summed reward has {count:,} weights an action, and the limit is {MAX_WEIGHTS:,}")
         layout = {name: vars(prior)[name] for name in ("concentration", "stage_dependent", "known_successors")}
-        rows, contrasts = StackedBelief.before_data(spec, GaussianPrior(**layout), False), Contrasts.of(spec)
+        rows = StackedBelief.before_data(spec, GaussianPrior(**layout), False)
+        contrasts = Contrasts.of(spec)
         total = contrasts.variances.sum()
         starts = np.full(spec.count, weight_variances(spec).max()) if spec.shuffled else contrasts.variances
         factor = jnp.diag(jnp.sqrt(contrasts.each_weight(starts, total)))
@@ -88,7 +148,9 @@ class SummedBelief:
 
     def _refitted(self, scales: Array) -> Array:
         """One step of MacKay's fixed point towards the scales that make the data likeliest (empirical Bayes)."""
-        contrasts, weights, possible = self.contrasts, self.weights, weight_variances(self.spec)
+        contrasts = self.contrasts
+        weights = self.weights
+        possible = weight_variances(self.spec)
         squares = contrasts.by_component(weights.mean**2).sum(0)
         left = contrasts.by_component((weights.factor**2).sum(-1)).sum(0) / scales
         determined = jnp.maximum(self.spec.actions * (self.spec.unit.states - 1) - left, 0)
@@ -125,6 +187,7 @@ class SummedBelief:
     def update(self, key: Array, trajectory: Steps) -> Self:
         """The posterior after one more episode."""
         assert isinstance(trajectory, ProductTrajectory)
+        check_one_episode(trajectory)
         contrasts = self.contrasts
 
         def step(blocks: JointGaussian, seen: tuple[Array, Array, Array, Array]) -> tuple[JointGaussian, None]:
@@ -134,7 +197,7 @@ class SummedBelief:
 
             def placed(whole: Array, one: Array) -> Array:
                 # Not an indexed update, which over seeds would be a floating-point scatter.
-                return jnp.where(trail(jnp.arange(len(whole)) == action, one.ndim), one[None], whole)
+                return jnp.where(with_trailing_axes(jnp.arange(len(whole)) == action, one.ndim), one[None], whole)
 
             return jax.tree.map(placed, blocks, block), None
 

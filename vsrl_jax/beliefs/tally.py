@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from vsrl_jax.mdp.protocols import MDPSpec, Steps
-from vsrl_jax.xla.fusion import stored
-from vsrl_jax.xla.lanes import batch_last, trail
+from vsrl_jax.xla.fusion import sum_of_terms, unfused
+from vsrl_jax.xla.lanes import batch_last, with_trailing_axes
 
 
 class Cells(NamedTuple):
@@ -46,12 +46,16 @@ class Cells(NamedTuple):
         """The sum in each cell of `values` `[H]`, as a table."""
 
         def kernel(index: Array, values: Array) -> Array:
-            cells = trail(jnp.arange(math.prod(self.shape), dtype=index.dtype), index.ndim - 1)
-            hits = jnp.where(stored(index)[:, None] == cells[None], stored(values)[:, None], 0)
+            cells = with_trailing_axes(jnp.arange(math.prod(self.shape), dtype=index.dtype), index.ndim - 1)
+
+            def in_cells(index: Array, values: Array) -> Array:
+                return jnp.where(index[:, None] == cells[None], values[:, None], 0)
+
             if self.stage_dependent:
+                hits = in_cells(unfused(index), unfused(values))
                 return hits.reshape(len(index), *self.shape, *hits.shape[2:])
-            # Written out, this sum would be past XLA's limit for fusing, and `hits` would go through memory.
-            return stored(hits.sum(0, hits.dtype)).reshape(*self.shape, *hits.shape[2:])
+            totals = sum_of_terms(in_cells, index, values)
+            return totals.reshape(*self.shape, *totals.shape[1:])
 
         return batch_last(kernel)(self.places, values)
 

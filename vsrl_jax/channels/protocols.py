@@ -1,13 +1,18 @@
-"""What Algorithm 2 needs of a channel."""
+"""What Algorithm 2 needs of a channel, and the targets that tell a channel how much to keep."""
 
+import dataclasses
 from typing import NamedTuple, Protocol, TypeVar
 
 from jax import Array
 
 from vsrl_jax.beliefs.protocols import Belief
 from vsrl_jax.core.clock import Clock
+from vsrl_jax.core.components import component
 from vsrl_jax.mdp.policies import AnyPolicy, PlansItself
 from vsrl_jax.mdp.protocols import Plannable, Spec, Steps
+from vsrl_jax.rate_distortion.channel import Target
+
+TARGETS = ("threshold", "capacity", "rate", "multiplier", "fraction")
 
 Info = dict[str, Array]
 State = TypeVar("State")
@@ -20,7 +25,7 @@ class Decision(NamedTuple):
     """What an agent decided to model in one episode.
 
     Attributes:
-        truth: M*, its draw from the posterior.
+        truth: M*, its draw from the posterior, which it treats as if it were true. It is not the real environment.
         model: The model that it planned for: M*, or its compression.
         policy: That model's optimal policy.
         modelled: For `water_filling` and `budget_vsrl`, a mask of the cells above the level, shaped like the
@@ -61,7 +66,7 @@ class EpisodeChannel(Protocol[NextState, Source, Codeword]):
 
 
 class ChannelRule(Protocol[State]):
-    """How each episode's channel follows from the belief."""
+    """A channel as an agent holds it: the rule by which each episode's channel follows from the belief."""
 
     def init(self, belief: Belief, spec: Spec) -> State:
         """The agent's state before any episode."""
@@ -76,4 +81,47 @@ class ChannelRule(Protocol[State]):
 class ReviewsEpisodes(Protocol):
     """A rule with records that depend on where an episode went."""
 
-    def review(self, state: HoldsBelief, trajectory: Steps) -> Info: ...
+    def review(self, state: object, trajectory: Steps) -> Info: ...
+
+
+class Compresses(Protocol):
+    """A channel of the user's own."""
+
+    def compress(self, key: Array, belief: Belief, truth: Plannable) -> tuple[Plannable | Array, Info]:
+        """The compression of M*, as a model or as action values `[H, S, A]`, and arrays to record.
+
+        It may take a further parameter, `clock`.
+        """
+
+
+def given_targets(channel: object) -> list[str]:
+    """The names of the targets that a channel has been given."""
+    return [name for name in TARGETS if vars(channel).get(name) is not None]
+
+
+@component
+class Targets:
+    """The five ways to tell a channel how much to keep. Give at most one.
+
+    Attributes:
+        threshold: D. The least rate with expected distortion at most D (Algorithm 2).
+        capacity: R, in nats. D is fixed at the first episode's distortion-rate value (section 5.3).
+        rate: R, in nats. The least distortion at rate at most R, in every episode (ours).
+        multiplier: b. The least rate + b x distortion (ours).
+        fraction: f. D = Dmin + f (Dmax - Dmin), anew in each episode (ours).
+    """
+
+    _: dataclasses.KW_ONLY
+    threshold: float | None = None
+    capacity: float | None = None
+    rate: float | None = None
+    multiplier: float | None = None
+    fraction: float | None = None
+
+    def __post_init__(self) -> None:
+        if given_targets(self):
+            self.given_target()
+
+    def given_target(self) -> Target:
+        """The one that is set."""
+        return Target.one_of(**{name: vars(self)[name] for name in TARGETS})

@@ -1,5 +1,7 @@
 """Where a run stands, for the agents that ask."""
 
+import inspect
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -38,6 +40,11 @@ class ClockOfAPart(Clock):
         raise InputError(
             "this agent plans by the length of the whole run, so give every part of the run that as total=..."
         )
+
+
+def clock_for(method: Callable[..., object], clock: Clock | None) -> dict[str, Clock | None]:
+    """The keyword that gives a method the clock, if it takes one."""
+    return {"clock": clock} if "clock" in inspect.signature(method).parameters else {}
 
 
 def episodes_left(budget: int | None, clock: Clock | None, played: Array) -> Array:

@@ -1,7 +1,9 @@
-"""Frozen dataclasses that are pytrees."""
+"""Frozen dataclasses that are pytrees, and whose `help` lists the options that they inherit too."""
 
 import copy
 import dataclasses
+import inspect
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -11,14 +13,15 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from vsrl_jax.core.docstrings import with_inherited_attributes
 from vsrl_jax.core.errors import InputError, check_number, is_concrete
-from vsrl_jax.core.opaque import COMPONENTS, hidden, revealed
+from vsrl_jax.core.static import COMPONENTS, unwrap_static, wrap_static
 
 T = TypeVar("T")
-LAYOUT = {"layout": True}  # marks a field that only says how numbers are stored, and so is no option
+STORAGE_ONLY = {"storage_only": True}  # marks a field that only says how numbers are stored, and so is no option
 FIXED = {"fixed": True}  # marks a float that is part of the program. At its default it is no option either
 _STATIC = (int, str, bool, tuple, Literal, Callable)
+_SECTION = re.compile(r"\n*^Attributes:\n((?: {4}.*(?:\n|$))+)", re.MULTILINE)
+_ENTRY = re.compile(r"^ {4}(\w+):.*(?:\n {8}.*)*", re.MULTILINE)
 
 
 def alternatives(hint: object) -> tuple[object, ...]:
@@ -89,12 +92,12 @@ def register(cls: type[T], static: list[str]) -> None:
     keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
     def flatten(self: T) -> tuple[list[tuple[object, object]], tuple[object, ...]]:
-        children = (hidden(getattr(self, name)) for name in traced)
+        children = (wrap_static(getattr(self, name)) for name in traced)
         return list(zip(keys, children, strict=True)), tuple(getattr(self, name) for name in static)
 
     def unflatten(values: tuple[object, ...], children: Iterable[object]) -> T:
         self = object.__new__(cls)
-        assign(self, **dict(zip(static + traced, (*values, *map(revealed, children)), strict=True)))
+        assign(self, **dict(zip(static + traced, (*values, *map(unwrap_static, children)), strict=True)))
         return self
 
     # Not register_dataclass: on JAX 0.10.2 it lets jit confuse classes that look alike.
@@ -125,3 +128,12 @@ def select(batch: T, index: ArrayLike | slice) -> T:
 def fill_in(instance: object, **defaults: object) -> None:
     """In `__post_init__`, sets those of the named fields that are `None`."""
     assign(instance, **{name: value for name, value in defaults.items() if vars(instance)[name] is None})
+
+
+def with_inherited_attributes(cls: type, *others: type) -> str:
+    """A class's docstring, ending in one Attributes section that has the entries of its bases and of `others`."""
+    own, *inherited = (inspect.cleandoc(base.__doc__ or "") for base in cls.__mro__)
+    borrowed = (inspect.cleandoc(other.__doc__ or "") for other in others)
+    sections = [section for text in (*reversed(inherited), *borrowed, own) for section in _SECTION.findall(text)]
+    entries = {match[1]: match[0] for section in sections for match in _ENTRY.finditer(section)}
+    return "\n".join([_SECTION.sub("\n", own).rstrip(), "", "Attributes:", *entries.values()]) if entries else own

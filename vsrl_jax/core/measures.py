@@ -34,3 +34,9 @@ EPISODE_LENGTH = "episode_length"
 
 # A configuration is judged by the first of these that it records.
 MEASURES = (REGRET, SHORTFALL, REWARD)
+
+# The records in which a belief counts the episodes that it could not learn from, and what to say if there are any.
+BELIEF_FAULTS = {
+    "unexplained": "no model of the belief explains some episodes; they were ignored",
+    "unsettled": "the particles did not reach the posterior after some episodes; check that the prior covers the truth",
+}

@@ -1,22 +1,31 @@
-"""Finds the columns of a log or of a list of transitions, in a file or a table. pandas does the reading."""
+"""Reads a log or a list of transitions: its columns, and its numbers and names as people write them.
+
+pandas reads the file or the table.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import csv
+import dataclasses
+import itertools
 import lzma
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from vsrl_jax.core.errors import InputError
 
 if TYPE_CHECKING:  # slow to load, and most runs read no file
     import pandas as pd
 
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one or about a thousand
+_PLAIN = re.compile(r"-?\d+\.?\d*")
+_TRUTHS = {"true": 1.0, "false": 0.0}
 FLAGS = ("terminated", "truncated", "done")
 # Other names of each column. Headings are compared in lower case, by their letters and digits alone.
 _OTHER_NAMES = {
@@ -30,12 +39,82 @@ _OTHER_NAMES = {
     "truncated": "(is|episode|timelimit)*(truncated|truncations?|timeouts?)(flags?)?",
     "done": "(is|episode|game)*(dones?|ended|finished)(flags?)?|(is)?(episode|game)(end|over)|endofepisode",
 }
-_TEXT, _PACKED, _PARQUET = (".csv", ".tsv", ".txt"), (".gz", ".bz2", ".xz", ".zip"), (".parquet", ".pq")
+_TEXT = (".csv", ".tsv", ".txt")
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
+_PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
-_HEADER_LINES, _HEADER_WIDTH = 100, 2**16  # how far down the header may be, and its most characters
-_MAX_BYTES, _MAX_ROWS = 2**28, 2**24  # which take minutes and gigabytes to read
+_HEADER_LINES = 100  # how far down the header may be
+_HEADER_WIDTH = 2**16  # its most characters
+_MAX_BYTES = 2**28  # which take minutes and gigabytes to read
+_MAX_ROWS = 2**24
 _CHUNK = 2**15  # lines between checks of a file's size
 _SPARE = 8  # cells past the header's last, which a spreadsheet may pad lines with
+
+
+@dataclasses.dataclass(frozen=True)
+class Notation:
+    """How a file writes its numbers. `mark` is its decimal mark, or `None` if the file does not show which."""
+
+    mark: str | None
+
+    @classmethod
+    def of(cls, amounts: Iterable[tuple[int, str]], delimiter: str, chances: Iterable[tuple[int, str]] = ()) -> Self:
+        """The notation that a file's unambiguous numbers show. Each comes with the number of its line."""
+        # A chance is never in the thousands, so any mark in one is decimal.
+        clear = ((line, text) for line, text in amounts if not _AMBIGUOUS.fullmatch(_signed(text)))
+        shown: dict[str, int] = {}
+        for line, text in itertools.chain(chances, clear):
+            mark = "," if text.rfind(",") > text.rfind(".") else "."
+            if text.count(mark) == 1:
+                shown.setdefault(mark, line)
+        if len(shown) > 1:
+            raise InputError(
+                f"line {shown['.']} has a decimal point and line {shown[',']} a decimal comma; "
+                "use one of them throughout"
+            )
+        return cls(next(iter(shown), "." if delimiter == "," else None))
+
+    def read(self, text: str) -> float:
+        """The number that a cell spells, which may be a percentage or a fraction. Raises `ValueError` if none."""
+        if self.mark == "." and _PLAIN.fullmatch(text):  # nearly every cell, and a log may have millions
+            return float(text)
+        text = _signed(text)
+        if text.endswith("%") and text.count("%") == 1:
+            return self.read(text[:-1].strip()) / 100
+        if fraction := re.fullmatch(r"([-+]?\d+)/([1-9]\d*)", text):
+            return int(fraction[1]) / int(fraction[2])
+        if self.mark is None and _AMBIGUOUS.fullmatch(text):
+            raise ValueError("could have a decimal mark or a thousands separator; add a 0 to it or remove the mark")
+        mark, group = (",", ".") if self.mark == "," else (".", ",")
+        if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{group}\s']\d{{3}})+([{mark}]\d*)?", text):
+            text = re.sub(rf"[{group}\s']", "", text)
+        with contextlib.suppress(ValueError):
+            if group not in text and "_" not in text:
+                return float(text.replace(mark, "."))
+        raise ValueError("is not a number")
+
+    def amount(self, text: str) -> float:
+        """As `read`, with true for 1 and false for 0."""
+        return _TRUTHS[text.lower()] if text.lower() in _TRUTHS else self.read(text)
+
+    def keys(self, names: Iterable[str]) -> dict[str, float | str]:
+        """What each name stands for: its value if all are whole numbers, so that 2.0 is 2, and otherwise itself."""
+        names = list(dict.fromkeys(names))
+        with contextlib.suppress(ValueError):
+            values = {name: self.read(name) for name in names}
+            digits = [values[name] for name in names if name.isdigit()]  # 01 beside 1 is a name, as in a tree
+            if all(value.is_integer() for value in values.values()) and len(set(digits)) == len(digits):
+                return dict(values)
+        return {name: name for name in names}
+
+
+def _signed(text: str) -> str:
+    return text.replace("\N{MINUS SIGN}", "-")
+
+
+def plain_name(name: str) -> str:
+    """A name as it looks, whatever Unicode characters and spaces spell it."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
 class Sheet(NamedTuple):
@@ -172,7 +251,9 @@ def _text_sheet(
 
     header = _header(path, required)
     places = _one_each(header.headings, (*required, *optional))
-    needed, kept, has_begun = [places[name] for name in required], [], False
+    needed = [places[name] for name in required]
+    kept = []
+    has_begun = False
     as_text = {"dtype": object, "keep_default_na": False, "na_values": [""], "skipinitialspace": True}
     layout = {"sep": header.delimiter, "names": range(header.widest + _SPARE), "skip_blank_lines": False}
     with pd.read_csv(path, chunksize=_CHUNK, **as_text, **layout) as chunks:
@@ -181,7 +262,8 @@ def _text_sheet(
             is_header = _header_rows(rows, required[-2:], places)
             if not has_begun:
                 _refuse_data_above(rows.loc[: is_header.idxmax()].iloc[:-1], needed)
-                rows, has_begun = rows.loc[is_header.idxmax() :], True
+                rows = rows.loc[is_header.idxmax() :]
+                has_begun = True
             is_comment = rows[0].str.startswith("#", na=False) & rows[needed].isna().any(axis=1)
             rows = _without_row_names(rows[~(is_header.loc[rows.index] | is_comment)], header)
             kept.append(rows.iloc[:, list(places.values())].set_axis(list(places), axis=1))

@@ -5,11 +5,13 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import re
+import textwrap
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import jax
 import numpy as np
@@ -18,11 +20,16 @@ import pydantic
 from vsrl_jax.core.components import alternatives
 from vsrl_jax.core.discounting import refuse_discount
 from vsrl_jax.core.errors import InputError, is_concrete, unknown
-from vsrl_jax.core.opaque import COMPONENTS
+from vsrl_jax.core.static import COMPONENTS
 
 _OPTION = re.compile(r"""\s*([\w.]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(.*?))\s*(?:,?\s*$|,(?=\s*[\w.]+\s*=))""", re.DOTALL)
 _PLAIN = (int, float, bool, str)
 _LEADING = {"gym": "id", "file": "path"}  # options whose key people leave out
+
+
+def is_spec(value: object) -> TypeGuard[str | Mapping[str, object]]:
+    """Whether a value names a component, and is not the component itself."""
+    return isinstance(value, str | Mapping)
 
 
 def parse(spec: str | Mapping[str, object]) -> dict[str, Any]:
@@ -44,13 +51,15 @@ def parse(spec: str | Mapping[str, object]) -> dict[str, Any]:
         )
     attribute, _, after = rest.partition(":")
     if attribute.isidentifier():
-        name, rest = f"{name}:{attribute}", after
+        name = f"{name}:{attribute}"
+        rest = after
     if "=" in name or "," in name:
         raise InputError(
             f"cannot read the spec '{spec}'; write one name:key=value,key=value. For several, repeat the flag or "
             "give a list"
         )
-    flat, position = {"name": name}, 0
+    flat = {"name": name}
+    position = 0
     while position < len(rest):
         match = _OPTION.match(rest, position)
         if not match:
@@ -69,10 +78,11 @@ def parse(spec: str | Mapping[str, object]) -> dict[str, Any]:
 def parameters(factory: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
     """A factory's options, with their annotations resolved."""
     hints = typing.get_type_hints(factory)
-    return {
-        name: parameter.replace(annotation=hints.get(name, object))
-        for name, parameter in inspect.signature(factory).parameters.items()
-    }
+    declared = inspect.signature(factory).parameters
+    for name, parameter in declared.items():  # of a class, these may be more than its fields
+        is_resolved = parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str)
+        hints.setdefault(name, parameter.annotation if is_resolved else object)
+    return {name: parameter.replace(annotation=hints[name]) for name, parameter in declared.items()}
 
 
 def _listed(text: str) -> object:
@@ -112,11 +122,21 @@ def _number_or_array(name: str, value: object) -> object:
     return convert(name, value, float) if np.isscalar(value) else value
 
 
+def _rows(text: str) -> str | tuple[str, ...]:
+    """The items of a list in brackets, or the lines of an indented block. Any other text stays as it is."""
+    if text.startswith("[") and text.endswith("]"):
+        return tuple(item.strip().strip("'\"") for item in text[1:-1].split(","))
+    lines = textwrap.dedent(text).splitlines()
+    return tuple(lines) if re.search("[\r\n]", text) else text
+
+
 def convert(name: str, value: object, hint: Any) -> Any:
     """An option's value as its declared type. Text for an array names a .npy file."""
     if not is_concrete(value):
         return value
     members = alternatives(hint)
+    if isinstance(value, os.PathLike) and str in members:
+        value = os.fspath(value)
     if members == (float, jax.Array):
         return _number_or_array(name, value)
     if all(member in _PLAIN or typing.get_origin(member) is Literal for member in members):
@@ -132,8 +152,7 @@ def convert(name: str, value: object, hint: Any) -> Any:
     if members == (jax.Array,):
         return _read_array(name, value)
     if members == (str, tuple[str, ...]):  # such as a map, whose rows may look like numbers
-        is_list = value.startswith("[") and value.endswith("]")
-        return tuple(item.strip().strip("'\"") for item in value[1:-1].split(",")) if is_list else value
+        return _rows(value)
     guess = _guess(value)
     is_tuple = all((typing.get_origin(member) or member) is tuple for member in members)
     return tuple(guess) if is_tuple and isinstance(guess, list) else guess
@@ -204,7 +223,7 @@ class Catalog:
 
     def build(self, spec: object, default: str | None = None) -> Any:
         """The object that a spec names. An object passes through, once it is seen to fit."""
-        if isinstance(spec, str | Mapping):
+        if is_spec(spec):
             name, options = self.arguments(spec, default)
             spec = self.factory(name)(**options)
         if isinstance(spec, type):

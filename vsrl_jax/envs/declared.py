@@ -15,7 +15,8 @@ def as_declared(options: Mapping[str, object], cls: type) -> dict[str, object]:
             declared |= inspect.signature(constructor).parameters
     typed = dict(options)
     for key in options.keys() & declared.keys():
-        value, default = options[key], declared[key].default
+        value = options[key]
+        default = declared[key].default
         is_flag = isinstance(default, bool) or declared[key].annotation in (bool, "bool", bool | None)
         if is_flag and isinstance(value, str | list | tuple):
             typed[key] = convert(key, value, bool)

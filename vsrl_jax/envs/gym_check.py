@@ -1,13 +1,16 @@
-"""Checks a Gymnasium environment's table against what its `reset` and `step` really do.
+"""Checks a Gymnasium environment's table against what its `reset` and `step` really do, and leaves no trace.
 
 One outcome that the table rules out is enough to refuse it. Frequencies are refused only past Hoeffding's bound.
 """
 
 import collections
+import contextlib
+import copy
 import functools
 import math
 import numbers
 import random
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import gymnasium
@@ -16,14 +19,75 @@ import numpy as np
 from vsrl_jax.core.errors import InputError
 from vsrl_jax.envs.outcomes import Outcome, Outcomes
 
+# Gymnasium's wrappers that define their own step, yet leave rewards and moves as they are.
+_NEUTRAL = {
+    *("Wrapper", "ObservationWrapper", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset"),
+    *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"),
+    *("TimeAwareObservation", "FrameStackObservation"),
+}
 Cell = tuple[int, int]
 Holders = set[tuple[str, int]]  # the attributes that hold the state, each with its offset from it
 
 _RESETS = 2_000
 _WALKED_STEPS = 3_000
 _PLACED_STEPS = 12_000  # shared evenly among the cells, within the next two bounds
-_LEAST_TRIALS, _MOST_TRIALS = 4, 200
+_LEAST_TRIALS = 4
+_MOST_TRIALS = 200
 _FALSE_ALARM = 1e-6  # the most that a true table's chance of being refused can be, for its starts or for its steps
+
+
+def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """An environment and its wrappers, innermost first."""
+    return [*layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def definer(layer: gymnasium.Env, method: str) -> type:
+    """The class whose `step` or `reset` a layer runs."""
+    return next((cls for cls in type(layer).__mro__ if method in vars(cls)), gymnasium.Env)
+
+
+def is_neutral(layer: gymnasium.Env, method: str) -> bool:
+    """Whether a wrapper's `step` or `reset` is one of Gymnasium's that keep rewards and moves as they are."""
+    cls = definer(layer, method)
+    return cls.__module__.startswith("gymnasium.") and cls.__name__ in _NEUTRAL
+
+
+def _copied(value: object, memo: dict[int, object]) -> object:
+    try:
+        return copy.deepcopy(value, memo)
+    except (TypeError, ValueError, RuntimeError, copy.Error):  # a window, a lock or an open file
+        return value
+
+
+@contextlib.contextmanager
+def sandbox(env: gymnasium.Env, seed: int = 0) -> Iterator[None]:
+    """Lets an environment be stepped on a copy of its attributes, seeded, and then puts the originals back.
+
+    The copy is put inside the same objects, because a function such as `lambda r: r - env.unwrapped.s` would go on
+    reading the original beside a separate copy. Nothing is rendered or recorded, and observations are not transformed.
+    """
+    chain = layers(env)
+    generators = (np.random.get_state(), random.getstate())
+    originals = [vars(layer) for layer in chain]
+    memo = dict[int, object]((id(layer), layer) for layer in chain)
+    try:
+        for layer, original in zip(chain, originals, strict=True):
+            layer.__dict__ = {name: _copied(value, memo) for name, value in original.items()}
+            if isinstance(layer, gymnasium.ObservationWrapper):
+                vars(layer)["observation"] = lambda observation: observation
+            if isinstance(layer, gymnasium.Wrapper) and not isinstance(layer, gymnasium.wrappers.TimeLimit):
+                for method, inner in (("step", layer.env.step), ("reset", layer.env.reset)):
+                    if is_neutral(layer, method):
+                        vars(layer).setdefault(method, inner)
+        vars(chain[0])["render_mode"] = None
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
+    finally:
+        for layer, original in zip(chain, originals, strict=True):
+            layer.__dict__ = original
+        np.random.set_state(generators[0])
+        random.setstate(generators[1])
 
 
 class Claim(NamedTuple):
@@ -56,16 +120,20 @@ class Trial:
     """Steps an environment, which must be in a `sandbox`, and holds each result against the claim."""
 
     def __init__(self, env: gymnasium.Env, claim: Claim) -> None:
-        self.env, self.inner, self.claim = env, env.unwrapped, claim
+        self.env = env
+        self.inner = env.unwrapped
+        self.claim = claim
         self.end = len(claim.initial)
-        observations, actions = self.inner.observation_space, self.inner.action_space
+        observations = self.inner.observation_space
+        actions = self.inner.action_space
         discrete = gymnasium.spaces.Discrete
         self.first_observation = int(observations.start) if isinstance(observations, discrete) else claim.first_state
         self.first_action = int(actions.start) if isinstance(actions, discrete) else 0
         self.rng = random.Random(0)
         self.starts: collections.Counter[int] = collections.Counter()
         self.seen: dict[Cell, collections.Counter[Outcome]] = collections.defaultdict(collections.Counter)
-        self.state, self.steps = self.end, 0
+        self.state = self.end
+        self.steps = 0
 
     def _index(self, observation: object) -> int:
         if isinstance(observation, numbers.Integral):
@@ -86,7 +154,8 @@ class Trial:
 
     def reset(self) -> None:
         """Starts an episode."""
-        self.state, self.steps = self._index(self.env.reset()[0]), 0
+        self.state = self._index(self.env.reset()[0])
+        self.steps = 0
         if not (0 <= self.state < self.end and self.claim.initial[self.state] > 0):
             raise Disagreement(f"reset() started in {self._name(self.state)}, which the start distribution rules out")
         self.starts[self.state] += 1
@@ -102,7 +171,8 @@ class Trial:
         self.state = self.end if terminated else self._index(observation)
         self.steps += 1
 
-        result, row = Outcome(1, self.state, float(reward)), self.claim.outcomes[cell]
+        result = Outcome(1, self.state, float(reward))
+        row = self.claim.outcomes[cell]
         if not terminated and self.state == self.end:
             raise Disagreement(f"{self._cell(cell)} led to {self._name(self.state)}, which the table lacks")
         listed = next((outcome for outcome in row if outcome.chance and _same(outcome, result)), None)
@@ -122,7 +192,8 @@ class Trial:
 
     def walk(self) -> Holders:
         """Plays whole episodes. Returns the attributes that followed the state throughout."""
-        actions, holders = range(self.claim.actions), None
+        actions = range(self.claim.actions)
+        holders = None
 
         @functools.cache
         def safest(state: int) -> list[int]:
@@ -147,7 +218,8 @@ class Trial:
 
     def can_place(self, holders: Holders) -> bool:
         """Whether setting those attributes moves the environment, judged on cells in which walking found no fault."""
-        rehearsal, failures = Trial(self.env, self.claim), 0
+        rehearsal = Trial(self.env, self.claim)
+        failures = 0
         cells = self.rng.choices(list(self.seen), k=100)
         for cell in cells:
             rehearsal.reset()
@@ -160,7 +232,8 @@ class Trial:
 
     def _reachable(self) -> list[Cell]:
         states = np.flatnonzero(self.claim.initial).tolist()
-        found, cells = {self.end, *states}, []
+        found = {self.end, *states}
+        cells = []
         for state in states:  # which grows as states are found
             for action in range(self.claim.actions):
                 cells.append((state, action))
@@ -179,7 +252,8 @@ class Trial:
 
     def check_starts(self) -> None:
         """Refuses starts whose frequencies are not the claimed ones, for each state and for all up to each."""
-        total, chances = self.starts.total(), self.claim.initial
+        total = self.starts.total()
+        chances = self.claim.initial
         counts = np.bincount(list(self.starts.elements()), minlength=self.end)
         for words, hits, shares in (("", counts, chances), (" or below", counts.cumsum(), chances.cumsum())):
             for state, (count, share) in enumerate(zip(hits, shares, strict=True)):
@@ -193,7 +267,8 @@ class Trial:
         """Refuses outcomes whose frequencies are not the claimed ones, for each cell and pooled over cells."""
         tallies: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
         for cell, counts in self.seen.items():
-            row, trials = self.claim.outcomes[cell], counts.total()
+            row = self.claim.outcomes[cell]
+            trials = counts.total()
             by_state: dict[int, list[Outcome]] = collections.defaultdict(list)
             for outcome in row:
                 by_state[outcome.following].append(outcome)

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from vsrl_jax.core.errors import InputError
 from vsrl_jax.envs.declared import as_declared
-from vsrl_jax.envs.gym_check import Claim, Disagreement, verify
-from vsrl_jax.envs.gym_sandbox import definer, is_neutral, layers, sandbox
+from vsrl_jax.envs.gym_check import Claim, Disagreement, definer, is_neutral, layers, sandbox, verify
 from vsrl_jax.envs.outcomes import Outcome, Outcomes, from_outcomes
 from vsrl_jax.mdp.names import Names, named
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.mdp.validation import as_table, warn
+from vsrl_jax.xla.compat import steps_allowed_by
 
 Entries = Sequence[tuple[float, int, SupportsFloat, bool]]
 Row = Mapping[int, Entries] | Sequence[Entries]
@@ -78,7 +78,8 @@ def _published(env: gymnasium.Env, name: str) -> tuple[Table, np.ndarray]:
                 raise InputError(f"{missing}, so exact regret is undefined")
             return inner.P, _start(inner, name, len(inner.P))
 
-    (table, initial), (other_table, other_initial) = after_reset(0), after_reset(1)
+    table, initial = after_reset(0)
+    other_table, other_initial = after_reset(1)
     if _outcomes(table, ()) != _outcomes(other_table, ()) or not np.array_equal(initial, other_initial):
         raise InputError(f"{name} draws its table when it is reset; call env.reset(seed=...) first, to choose one")
     return table, initial
@@ -98,9 +99,9 @@ def _reward_maps(env: gymnasium.Env) -> list[RewardMap]:
     return maps
 
 
-def _time_limit(env: gymnasium.Env) -> int | None:
+def time_limit(env: gymnasium.Env) -> int | None:
     """The step at which episodes are cut short. A longer limit does not lift a shorter one."""
-    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+    limits = [steps_allowed_by(layer) for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     spec = env.unwrapped.spec
     return min(limits, default=spec.max_episode_steps if spec else None)
 
@@ -113,7 +114,8 @@ def _numbers(items: Table | Row) -> range:
 
 def _outcomes(table: Table, maps: Sequence[RewardMap]) -> tuple[Outcomes, range, range]:
     """The table counted from 0, with state S for the end of an episode; and its own states and actions."""
-    outcomes, where = {}, "P"
+    outcomes = {}
+    where = "P"
     try:
         states = _numbers(table)
         actions = _numbers(table[states[0]])
@@ -122,7 +124,8 @@ def _outcomes(table: Table, maps: Sequence[RewardMap]) -> tuple[Outcomes, range,
             if _numbers(table[state]) != actions:
                 raise ValueError(f"its actions are not those of P[{states[0]}]")
             for action in actions:
-                where, row = f"P[{state}][{action}]", []
+                where = f"P[{state}][{action}]"
+                row = []
                 for chance, following, reward, terminated in table[state][action]:
                     if not (terminated or int(following) in states) or chance < 0:
                         raise ValueError(f"it lists state {following} with probability {chance}")
@@ -143,7 +146,8 @@ def _names(table: Table, states: range, actions: range, initial: np.ndarray) -> 
         for chance, following, _, terminated in table[state][action]:
             if chance and following in states:
                 moves[bool(terminated)].add((state - states[0], action - actions[0], int(following) - states[0]))
-    endings, starts = frozenset(moves[True]), tuple(np.flatnonzero(initial).tolist())
+    endings = frozenset(moves[True])
+    starts = tuple(np.flatnonzero(initial).tolist())
     return Names((*states, states.stop), tuple(actions), endings, endings & moves[False], starts)
 
 
@@ -175,7 +179,7 @@ def read(env: gymnasium.Env, horizon: int | None, check: bool) -> TabularMDP:
     table, initial = _published(env, name)
     if vars(inner).get("fickle_passenger"):
         raise InputError("a fickle passenger moves outside Taxi's transition table; use fickle_passenger=false")
-    limit = _time_limit(env)
+    limit = time_limit(env)
     if (horizon := limit if horizon is None else horizon) is None:
         raise InputError(f"{name} has no time limit, so it needs horizon=...")
     # An environment with no step of its own is nothing but its table.

@@ -14,9 +14,8 @@ from vsrl_jax.core.discounting import horizon_for
 from vsrl_jax.core.errors import check_count, unknown
 from vsrl_jax.envs.drawn import blank_spec, check_sizes
 from vsrl_jax.envs.payments import Payments, paying
-from vsrl_jax.mdp.products.model import ProductMDP
+from vsrl_jax.mdp.products.model import ProductMDP, StackedMDP
 from vsrl_jax.mdp.products.spec import MAX_JOINT_STATES, ProductSpec, StackedSpec
-from vsrl_jax.mdp.products.stacked import StackedMDP
 from vsrl_jax.mdp.protocols import MDPSpec
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.sampling.bits import fold_in, sample_uniform, split
@@ -64,7 +63,8 @@ class MultiResolution:
 
     @property
     def _stacked_spec(self) -> StackedSpec:
-        scales, unit = 1 / np.arange(1, self.components + 1), self._blank_spec(None)
+        scales = 1 / np.arange(1, self.components + 1)
+        unit = self._blank_spec(None)
         unit = replace(
             unit,
             initial=jnp.tile(unit.initial[None], (self.components, 1)),
@@ -73,7 +73,8 @@ class MultiResolution:
         )
         noise = {"bernoulli": (scales**2).sum() / 6, "gaussian": self.components}.get(self.rewards or "", 0.0)
         ranges = tuple((0.0, scale) for scale in scales.tolist())
-        summed, additive = self.observe == "sum", self.planner == "additive"
+        summed = self.observe == "sum"
+        additive = self.planner == "additive"
         return StackedSpec(unit, ranges, summed, self.shuffle, additive, noise)  # type: ignore[arg-type]
 
     @property
@@ -89,7 +90,8 @@ class MultiResolution:
 
     def sample(self, key: Array) -> ProductMDP:
         # All components are drawn at once, on [0, 1], since a draw for each would be compiled separately.
-        unit, count = self._blank_spec((0.0, 1.0)), self.components
+        unit = self._blank_spec((0.0, 1.0))
+        count = self.components
         drawn = jax.vmap(RevealedPrior().tabular(unit).sample)(split(key, count))
         if self._listed:
             tables = enumerate(zip(drawn.transitions, drawn.rewards, strict=True), 1)
@@ -98,12 +100,16 @@ class MultiResolution:
                 for n, (rows, means) in tables
             ]
             return ProductMDP([paying(part, self.rewards) for part in parts])
-        widths, order = 1 / jnp.arange(1.0, count + 1), None
+        widths = 1 / jnp.arange(1.0, count + 1)
+        order = None
         if self.shuffle:
             ranks = jnp.argsort(sample_uniform(fold_in(key, count), (count,)))
-            drawn, widths, order = jax.tree.map(lambda x: x[ranks], drawn), widths[ranks], jnp.argsort(ranks)
+            drawn = jax.tree.map(lambda x: x[ranks], drawn)
+            widths = widths[ranks]
+            order = jnp.argsort(ranks)
         if self.rewards == "gaussian":  # its noise has size 1 in every component
-            drawn, widths = replace(drawn, rewards=drawn.rewards * widths[:, None, None]), jnp.ones(count)
+            drawn = replace(drawn, rewards=drawn.rewards * widths[:, None, None])
+            widths = jnp.ones(count)
         stacked = paying(drawn, self.rewards)
         if stacked.noise is not None:
             stacked = replace(stacked, noise=jax.tree.map(lambda leaf: jnp.full(count, leaf), stacked.noise))

@@ -1,16 +1,22 @@
 """The belief that a prior gives in an environment, after a log."""
 
+from typing import Protocol
+
 from vsrl_jax.beliefs.catalog import PriorLike, make_prior
 from vsrl_jax.beliefs.conjugate import ConjugateBelief
-from vsrl_jax.beliefs.finite import FiniteBelief
-from vsrl_jax.beliefs.logs.likelihood import reweighted
-from vsrl_jax.beliefs.logs.reading import LogLike, read_log
-from vsrl_jax.beliefs.parametric.belief import ParametricBelief
+from vsrl_jax.beliefs.logs.reading import Log, LogLike, read_log
 from vsrl_jax.beliefs.protocols import Belief, ConsultsTruth
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.envs.catalog import EnvLike, make_env, told_spec
-from vsrl_jax.mdp.protocols import Environment, Model
+from vsrl_jax.envs.catalog import EnvLike, make_env, spec_for_agents
+from vsrl_jax.envs.continuing import tables_of
+from vsrl_jax.mdp.protocols import Environment, Model, Spec
+
+
+class LearnsFromLog(Protocol):
+    """A belief that can take in logged steps."""
+
+    def after(self, log: Log, environment: Spec) -> Belief: ...
 
 
 def _only_model(env: Environment, need: str) -> Model:
@@ -34,19 +40,17 @@ def warm_start(prior: PriorLike, env: EnvLike, log: LogLike | None = None) -> Be
             A flag such as `terminated` or `done` marks a step that ends its episode.
     """
     start = make_prior(prior)
-    built = make_env(env, start)
+    built = tables_of(make_env(env, start))
     if offers(start, ConsultsTruth):
-        start = start.told(lambda: _only_model(built, "what is declared known"))
-    belief = start.init(told_spec(built))
+        start = start.with_truth(lambda: _only_model(built, "what is declared known"))
+    belief = start.init(spec_for_agents(built))
     if isinstance(belief, ConjugateBelief) and belief.spec.features is not None:
         _only_model(built, "the features")
 
     if log is None:
         return belief
-    if isinstance(belief, ConjugateBelief | ParametricBelief):
+    if offers(belief, LearnsFromLog):
         return belief.after(read_log(log), built.spec)
-    if isinstance(belief, FiniteBelief):
-        return reweighted(belief, read_log(log), built.spec)
     raise InputError(
         f"a {type(belief).__name__} cannot learn from a log, which is for a built-in prior on one table, and not for "
         "a product. Give episodes to its update instead"

@@ -10,13 +10,14 @@ import xarray as xr
 
 from vsrl_jax.envs.classic import riverswim
 from vsrl_jax.experiments.describing.experiment import Experiment
-from vsrl_jax.experiments.launching import run_in_memory
-from vsrl_jax.experiments.running.job import Job, Request
+from vsrl_jax.experiments.runner import run_in_memory
+from vsrl_jax.experiments.running.launch import Launch
 from vsrl_jax.experiments.running.machine import Machine, device_name, size_text
 
 # Each with its seeds for an accelerator, which is idle with few.
 _AGENTS = {"psrl": 16_384, "water_filling": 16_384, "vsrl": 2_048}
-_SEEDS, _EPISODES = 256, 50
+_SEEDS = 256
+_EPISODES = 50
 _ERRORS = 4.5  # standard errors that a mean may be off by; chance does that less than once in 100,000
 _ALIKE = 0.9  # the least share of seeds whose first episodes agree; rounding flips a few near ties
 
@@ -30,8 +31,8 @@ class Verdict(NamedTuple):
 
 def _run(agent: str, seeds: int, devices: Sequence[jax.Device]) -> xr.Dataset:
     with jax.default_device(devices[0]):
-        job = Job(Request.of(Experiment(["riverswim"], [agent], seeds=seeds, episodes=_EPISODES)), devices=devices)
-        return run_in_memory(job, progress=False).isel(config=0)
+        launch = Launch(Experiment(["riverswim"], [agent], seeds=seeds, episodes=_EPISODES), devices=devices)
+        return run_in_memory(launch, progress=False).isel(config=0)
 
 
 def _within_error(differences: np.ndarray) -> bool:
@@ -44,7 +45,8 @@ def exact_values() -> tuple[float, float]:
     transitions, rewards, initial = (np.asarray(x, float) for x in (model.transitions, model.rewards, model.initial))
     best = random = np.zeros(len(initial))
     for _ in range(model.horizon):
-        best, random = (rewards + transitions @ best).max(1), (rewards + transitions @ random).mean(1)
+        best = (rewards + transitions @ best).max(1)
+        random = (rewards + transitions @ random).mean(1)
     return float(initial @ best), float(initial @ random)
 
 
@@ -64,7 +66,8 @@ def earns_its_values(results: xr.Dataset) -> Verdict:
 
 def agrees(results: xr.Dataset, reference: xr.Dataset) -> Verdict:
     """Whether two devices begin alike, and end alike on average. Seeds part ways once rounding flips a tie."""
-    ours, theirs = results.regret.values[:_SEEDS], reference.regret.values
+    ours = results.regret.values[:_SEEDS]
+    theirs = reference.regret.values
     alike = np.isclose(ours[:, 0], theirs[:, 0], 1e-3, 1e-4).mean()
     totals = f"total regret {ours.sum(1).mean():.2f} against {theirs.sum(1).mean():.2f}"
     passed = bool(alike >= _ALIKE) and _within_error((ours - theirs).sum(1))
@@ -112,7 +115,8 @@ def check_machine(say: Callable[[str], object], seconds: float) -> bool:
     for kind, devices in kinds.items():
         tell(f"uniform on {kind}", plans_exactly(_run("uniform", _SEEDS, devices)))
         for agent, wide in _AGENTS.items():
-            subject, seeds = f"{agent} on {kind}", _SEEDS if kind == "cpu" else wide
+            subject = f"{agent} on {kind}"
+            seeds = _SEEDS if kind == "cpu" else wide
             results = _run(agent, seeds, devices)
             tell(subject, earns_its_values(results))
             if kind == "cpu":

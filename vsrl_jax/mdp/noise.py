@@ -1,19 +1,20 @@
 """How observed rewards scatter about the means in a model's table."""
 
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.components import component, replace
 from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.mdp.actions import substituted
 from vsrl_jax.mdp.protocols import Trajectory
-from vsrl_jax.mdp.scattered import Scattered
-from vsrl_jax.mdp.tables import substituted
-from vsrl_jax.mdp.validation import Table, as_table
+from vsrl_jax.mdp.rows import Moves, Rows
+from vsrl_jax.mdp.validation import Table, as_floats, as_table
 from vsrl_jax.sampling.bits import sample_normal, sample_uniform
 from vsrl_jax.sampling.categorical import invert
 
@@ -34,7 +35,6 @@ class Paying(Protocol):
     def stage_dependent(self) -> bool: ...
 
 
-@runtime_checkable
 class Observer(Protocol):
     """Turns an episode's mean rewards into observed ones."""
 
@@ -75,9 +75,31 @@ def _ends(reward_range: tuple[float, float] | None) -> tuple[float, float]:
     return reward_range
 
 
+class Noise:
+    """What a model asks of its noise while it is built. The defaults suit noise that holds no table."""
+
+    def check(self, reward_range: tuple[float, float] | None, cells: tuple[int, ...]) -> None:
+        """Refuses a declared range, or a shape of the rewards, that this contradicts."""
+
+    def sizes(self) -> list[Table | float]:
+        """Whatever in it has the units of a reward."""
+        return []
+
+    def acting_as(self, actions: Table) -> Self:
+        """With each cell's entries taken from the action that it acts as."""
+        return self
+
+    def means(self, rows: Rows) -> np.ndarray | None:
+        """What it pays on average under some rows, on the host, if that is not simply the model's rewards."""
+        return None
+
+
 @component
-class BernoulliNoise:
+class BernoulliNoise(Noise):
     """Pays one end of the model's reward range, with the probability that gives the mean."""
+
+    def check(self, reward_range: tuple[float, float] | None, cells: tuple[int, ...]) -> None:
+        _ends(reward_range)
 
     def observe(self, key: Array, model: Paying, trajectory: Trajectory) -> Array:
         low, high = _ends(model.reward_range)
@@ -91,7 +113,7 @@ class BernoulliNoise:
 
 
 @component
-class GaussianNoise:
+class GaussianNoise(Noise):
     """Adds normal noise.
 
     Attributes:
@@ -99,6 +121,19 @@ class GaussianNoise:
     """
 
     scale: Table | float = 1.0
+
+    def check(self, reward_range: tuple[float, float] | None, cells: tuple[int, ...]) -> None:
+        if reward_range is not None:
+            raise InputError("Gaussian rewards are unbounded, so they cannot have a reward_range")
+        scale = as_table("the noise scale", self.scale)
+        if np.shape(scale) not in ((), cells) or (is_concrete(scale) and (scale < 0).any()):
+            raise InputError(f"the noise scale must not be negative, and be one number or of shape {cells}")
+
+    def sizes(self) -> list[Table | float]:
+        return [self.scale]
+
+    def acting_as(self, actions: Table) -> Self:
+        return replace(self, scale=substituted(jnp.asarray(self.scale), actions)) if np.ndim(self.scale) else self
 
     def _scales(self, model: Paying, trajectory: Trajectory) -> Array:
         return jnp.broadcast_to(self.scale, model.rewards.shape)[step_cells(model, trajectory)]
@@ -109,12 +144,13 @@ class GaussianNoise:
     def log_likelihood(self, model: Paying, trajectory: Trajectory, observed: Array) -> Array:
         from jax.scipy.stats import norm  # slow to load, and few runs need it
 
-        scales, exact = self._scales(model, trajectory), jnp.log(same_reward(model, observed, trajectory.rewards))
+        scales = self._scales(model, trajectory)
+        exact = jnp.log(same_reward(model, observed, trajectory.rewards))
         return jnp.where(scales > 0, norm.logpdf(observed, trajectory.rewards, scales), exact)
 
 
 @component
-class DistributionNoise:
+class DistributionNoise(Noise):
     """Draws rewards from `family(means)`, a distrax distribution whose mean is the model's reward."""
 
     family: Callable[[Array], Distribution]
@@ -128,25 +164,31 @@ class DistributionNoise:
 
 
 @component
-class OutcomeNoise:
+class OutcomeNoise(Noise):
     """Pays the reward of a listed outcome that agrees with the next state. All tables are `[S, A, K]`."""
 
     probabilities: Array
     next_states: Array
     rewards: Array
 
-    def means(self, rows: Scattered) -> np.ndarray:
-        """What is paid on average under some rows, on the host. It is NaN if they can lead to an unlisted state."""
-        listed, chances, rewards = (np.asarray(x) for x in (self.next_states, self.probabilities, self.rewards))
-        total = np.zeros(listed.shape[:-1])
-        own, targets = np.asarray(rows.chances, float), np.asarray(rows.next_states)
-        cells = np.nonzero(own)
-        weights = chances[cells[:-1]] * (listed[cells[:-1]] == targets[cells][:, None])
+    def _listed(self) -> tuple[Moves, np.ndarray]:
+        """The outcomes that can happen and their rewards, on the host."""
+        outcomes = Moves.listed(self.probabilities, np.asarray(self.next_states))
+        return outcomes, np.asarray(self.rewards, float)[np.asarray(self.probabilities) != 0]
+
+    def sizes(self) -> list[Table | float]:
+        return [self.rewards]
+
+    def means(self, rows: Rows) -> np.ndarray:
+        """It is NaN where they can lead to an unlisted state."""
+        moves = rows.moves()
+        outcomes, rewards = self._listed()
+        paid = outcomes._replace(amounts=outcomes.amounts * rewards).merged().amounts_at(moves)
         with np.errstate(invalid="ignore"):
-            np.add.at(total, cells[:-1], own[cells] * (weights * rewards[cells[:-1]]).sum(1) / weights.sum(1))
-        return total
+            return moves.total(moves.amounts * paid / outcomes.merged().amounts_at(moves))
 
     def _outcomes(self, model: Paying, trajectory: Trajectory) -> tuple[Array, Array]:
+        """`[H, K]`: the weight of each of a step's outcomes given its next state, and their rewards."""
         cells = step_cells(model, trajectory)
         return self.probabilities[cells] * (self.next_states[cells] == trajectory.states[1:, None]), self.rewards[cells]
 
@@ -160,9 +202,79 @@ class OutcomeNoise:
             (weights * same_reward(model, observed[:, None], rewards)).sum(1) / jnp.maximum(weights.sum(1), 1e-30)
         )
 
+    def acting_as(self, actions: Table) -> Self:
+        return jax.tree.map(lambda table: substituted(table, actions), self)
+
 
 @component
-class TransitionNoise:
+class RaggedOutcomeNoise(OutcomeNoise):
+    """The same for a large model. All cells' outcomes lie in one vector, so that a long list pads no other.
+
+    Attributes:
+        firsts: `[S, A]` or `[H, S, A]`, where each cell's outcomes begin.
+        counts: How many it has.
+        most: The largest count.
+        noise: Further noise about the reward, if there is any. A move then has only one outcome.
+    """
+
+    firsts: Array
+    counts: Array
+    most: int
+    noise: RewardNoise | None = None
+
+    @classmethod
+    def of(cls, outcomes: Moves, rewards: np.ndarray, noise: RewardNoise | None = None) -> Self:
+        """From outcomes in order of their cells, and the reward of each."""
+        counts = outcomes.total()
+        firsts = counts.cumsum().reshape(counts.shape) - counts
+        next_states, firsts, listed = (jnp.asarray(x.astype(np.int32)) for x in (outcomes.following, firsts, counts))
+        return cls(
+            as_floats(outcomes.amounts), next_states, as_floats(rewards), firsts, listed, int(counts.max()), noise
+        )
+
+    def _listed(self) -> tuple[Moves, np.ndarray]:
+        counts = np.ravel(self.counts)
+        cells = np.repeat(np.arange(counts.size), counts)
+        entries = np.ravel(self.firsts)[cells] + np.arange(len(cells)) - np.searchsorted(cells, cells)
+        outcomes = Moves(
+            self.counts.shape,
+            cells,
+            np.asarray(self.next_states)[entries],
+            np.asarray(self.probabilities, float)[entries],
+        )
+        return outcomes, np.asarray(self.rewards, float)[entries]
+
+    def _outcomes(self, model: Paying, trajectory: Trajectory) -> tuple[Array, Array]:
+        cells = step_cells(model, trajectory)
+        within = jnp.arange(self.most)[None]
+        entries = jnp.minimum(self.firsts[cells][:, None] + within, len(self.rewards) - 1)
+        agrees = (within < self.counts[cells][:, None]) & (self.next_states[entries] == trajectory.states[1:, None])
+        return self.probabilities[entries] * agrees, self.rewards[entries]
+
+    def _realised(self, model: Paying, trajectory: Trajectory) -> Trajectory:
+        weights, rewards = self._outcomes(model, trajectory)
+        return trajectory._replace(rewards=rewards[jnp.arange(model.horizon), weights.argmax(1)])
+
+    def observe(self, key: Array, model: Paying, trajectory: Trajectory) -> Array:
+        if self.noise is None:
+            return super().observe(key, model, trajectory)
+        return self.noise.observe(key, model, self._realised(model, trajectory))
+
+    def log_likelihood(self, model: Paying, trajectory: Trajectory, observed: Array) -> Array:
+        if self.noise is None:
+            return super().log_likelihood(model, trajectory, observed)
+        return self.noise.log_likelihood(model, self._realised(model, trajectory), observed)
+
+    def sizes(self) -> list[Table | float]:
+        return [self.rewards, *as_built_in(self.noise).sizes()]
+
+    def acting_as(self, actions: Table) -> Self:
+        firsts, counts = (jnp.asarray(substituted(table, actions)) for table in (self.firsts, self.counts))
+        return replace(self, firsts=firsts, counts=counts, noise=substituted_noise(self.noise, actions))
+
+
+@component
+class TransitionNoise(Noise):
     """Pays the reward of the transition that happened.
 
     Attributes:
@@ -173,10 +285,16 @@ class TransitionNoise:
     rewards: Array
     noise: RewardNoise | None = None
 
-    def means(self, rows: Scattered) -> np.ndarray:
-        """What is paid on average under some rows, on the host."""
-        rewards = np.take_along_axis(np.asarray(self.rewards, float), np.asarray(rows.next_states), -1)
-        return (np.asarray(rows.chances, float) * rewards).sum(-1)
+    def sizes(self) -> list[Table | float]:
+        return [self.rewards, *as_built_in(self.noise).sizes()]
+
+    def acting_as(self, actions: Table) -> Self:
+        rewards = substituted(self.rewards, actions)
+        return replace(self, rewards=jnp.asarray(rewards), noise=substituted_noise(self.noise, actions))
+
+    def means(self, rows: Rows) -> np.ndarray:
+        moves = rows.moves()
+        return moves.total(moves.amounts * np.ravel(self.rewards)[moves.places])
 
     def _realised(self, model: Paying, trajectory: Trajectory) -> Trajectory:
         return trajectory._replace(rewards=self.rewards[(*step_cells(model, trajectory), trajectory.states[1:])])
@@ -192,33 +310,18 @@ class TransitionNoise:
         return self.noise.log_likelihood(model, realised, observed)
 
 
-def sizes_in(noise: RewardNoise | None) -> list[Table | float]:
-    """Whatever in some noise has the units of a reward."""
-    if isinstance(noise, GaussianNoise):
-        return [noise.scale]
-    if isinstance(noise, TransitionNoise):
-        return [noise.rewards, *sizes_in(noise.noise)]
-    return [noise.rewards] if isinstance(noise, OutcomeNoise) else []
+def as_built_in(noise: Observer | None) -> Noise:
+    """The noise, or the defaults if there is none or it is a user's own."""
+    return noise if isinstance(noise, Noise) else Noise()
 
 
 def substituted_noise(noise: RewardNoise | None, actions: Table) -> RewardNoise | None:
-    """The noise with each cell's entries taken from the action that it acts as."""
-    if isinstance(noise, GaussianNoise) and np.ndim(noise.scale):
-        return replace(noise, scale=substituted(jnp.asarray(noise.scale), actions))
-    if isinstance(noise, OutcomeNoise):
-        return jax.tree.map(lambda table: substituted(table, actions), noise)
-    return noise
+    """`acting_as`, for any noise."""
+    return noise.acting_as(actions) if isinstance(noise, Noise) else noise
 
 
-def check_noise(noise: RewardNoise | None, reward_range: tuple[float, float] | None, shape: tuple[int, ...]) -> None:
-    """Refuses noise that contradicts the declared range or the shape of the rewards."""
-    if noise is not None and not isinstance(noise, Observer):
+def check_noise(noise: RewardNoise | None, reward_range: tuple[float, float] | None, cells: tuple[int, ...]) -> None:
+    """Refuses what is no noise, or contradicts the declared range or the shape of the rewards."""
+    if noise is not None and not offers(noise, Observer):
         raise InputError(f"noise must be BernoulliNoise(), GaussianNoise(scale) or None, got {noise!r}")
-    if isinstance(noise, BernoulliNoise):
-        _ends(reward_range)
-    if isinstance(noise, GaussianNoise) and reward_range is not None:
-        raise InputError("Gaussian rewards are unbounded, so they cannot have a reward_range")
-    if isinstance(noise, GaussianNoise):
-        scale = as_table("the noise scale", noise.scale)
-        if np.shape(scale) not in ((), shape) or (is_concrete(scale) and (scale < 0).any()):
-            raise InputError(f"the noise scale must not be negative, and be one number or of shape {shape}")
+    as_built_in(noise).check(reward_range, cells)

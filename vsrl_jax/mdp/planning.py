@@ -1,4 +1,6 @@
-"""Planning, evaluation and acting, for any model."""
+"""Planning, evaluation and acting, for any model, and action values that stand in for one."""
+
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -6,15 +8,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from vsrl_jax.core.components import component, replace
 from vsrl_jax.core.errors import InputError, is_concrete
 from vsrl_jax.mdp import validation
+from vsrl_jax.mdp.actions import allowed_by_stage, ranked_last
 from vsrl_jax.mdp.protocols import Model, Plannable, Steps
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.sampling.bits import key_words, random_words, to_uniform
 from vsrl_jax.sampling.categorical import invert
 from vsrl_jax.xla.backends import skipped_on_cpu
-from vsrl_jax.xla.fusion import contract, max_over, stored, sum_over
-from vsrl_jax.xla.lanes import batch_last, trail
+from vsrl_jax.xla.fusion import contract, max_over, sum_over, unfused
+from vsrl_jax.xla.lanes import batch_last, with_trailing_axes
 
 
 def _checked_policy(policy: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -44,11 +48,16 @@ def bellman_operator(mdp: TabularMDP, values: ArrayLike, policy: ArrayLike | Non
     values = jnp.asarray(values, float)
     chex.assert_shape(values, (mdp.spec.states,))
     q = mdp.backup(values, stage)
-    return q.max(-1) if policy is None else (q * _checked_policy(policy, q.shape)).sum(-1)
+    if policy is not None:
+        return (q * _checked_policy(policy, q.shape)).sum(-1)
+    allowed = allowed_by_stage(mdp, mdp.horizon)
+    return ranked_last(q, None if allowed is None else allowed[stage]).max(-1)
 
 
 def optimal_q(model: Plannable) -> Array:
     """Q*, `[H, S, A]`: the best expected return from each stage, state and action.
+
+    An action that is not allowed gets a value just below the worst allowed one, so no greedy policy names it.
 
     Args:
         model: One model, tabular or a product. Use `jax.vmap` for a batch.
@@ -60,7 +69,7 @@ def optimal_value(model: Model) -> Array:
     """V* at the first stage, averaged over the start distribution.
 
     Args:
-        model: One model, tabular or a product.
+        model: One model. It needs a table of Q*, so a product of more than 65,536 joint states is refused.
     """
     return contract(model.optimal_q()[0].max(-1), model.spec.initial, 0)
 
@@ -92,7 +101,7 @@ def even_greedy_policy(q: Array) -> Array:
     Args:
         q: Action values `[..., A]`.
     """
-    q = stored(q)  # a recomputed q can round differently, and miss its own maximum
+    q = unfused(q)  # a recomputed q can round differently, and miss its own maximum
     best = (q == q.max(-1, keepdims=True)).astype(q.dtype)
     return best / best.sum(-1, keepdims=True)
 
@@ -106,14 +115,14 @@ def _one_best_action(words: Array, q: Array) -> Array:
     """
     lanes = words.ndim - 1
     axis = q.ndim - lanes - 1
-    q = stored(q)  # a recomputed q can round differently, and miss its own maximum
+    q = unfused(q)  # a recomputed q can round differently, and miss its own maximum
     shape = jnp.broadcast_shapes(q.shape, words.shape[1:])
-    best = stored(jnp.broadcast_to(q == jnp.expand_dims(max_over(q, axis), axis), shape).astype(q.dtype))
+    best = unfused(jnp.broadcast_to(q == jnp.expand_dims(max_over(q, axis), axis), shape).astype(q.dtype))
 
     def break_ties(best: Array) -> Array:
-        uniform = stored(to_uniform(random_words(words, shape[:axis])[0]))
-        chosen = stored(invert(jnp.moveaxis(best, axis, 0), uniform))
-        actions = jnp.expand_dims(trail(jnp.arange(shape[axis]), lanes), range(axis))
+        uniform = unfused(to_uniform(random_words(words, shape[:axis])[0]))
+        chosen = unfused(invert(jnp.moveaxis(best, axis, 0), uniform))
+        actions = jnp.expand_dims(with_trailing_axes(jnp.arange(shape[axis]), lanes), range(axis))
         # Multiplying leaves a row of NaN with no action, which the simulator reports.
         return best * (jnp.expand_dims(chosen, axis) == actions)
 
@@ -130,3 +139,16 @@ def greedy_policy(key: Array, q: ArrayLike) -> Array:
         q: Action values `[..., A]`, such as Q* `[H, S, A]`. A row with a NaN gets no action.
     """
     return batch_last(_one_best_action)(key_words(key), jax.lax.stop_gradient(jnp.asarray(q, float)))
+
+
+@component
+class QFunction:
+    """Action values `[H, S, A]` that stand in for a model: they can be planned in and mixed."""
+
+    q: Array
+
+    def optimal_q(self) -> Array:
+        return self.q
+
+    def mix(self, other: Self, weight: Array | float) -> Self:
+        return replace(self, q=self.q + weight * (other.q - self.q))

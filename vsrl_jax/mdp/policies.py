@@ -99,3 +99,19 @@ def tabulated(key: Array, policy: AnyPolicy, spec: Spec) -> Array:
         return jax.vmap(lambda key, seen: checked_action(policy, key, seen, stage))(split(key, shape[1]), observations)
 
     return jax.nn.one_hot(jax.vmap(at_stage)(split(key, shape[0]), jnp.arange(shape[0])), shape[2])
+
+
+@component
+class _AtFirstStage:
+    policy: Policy
+
+    def act(self, key: Array, observation: Array, stage: Array) -> Array:
+        return self.policy.act(key, observation, jnp.zeros_like(stage))
+
+
+def first_stage_throughout(key: Array, policy: AnyPolicy, spec: Spec) -> Array:
+    """The table `[H, S, A]` that plays a policy's first stage at every step. A `Policy` draws anew for each."""
+    if offers(policy, Policy):
+        return tabulated(key, _AtFirstStage(policy), spec)
+    table = tabulated(key, policy, spec)
+    return jnp.broadcast_to(table[:1], table.shape)

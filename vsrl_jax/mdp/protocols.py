@@ -1,14 +1,19 @@
-"""What agents and the simulator need of a model and of an environment."""
+"""What agents and the simulator need of a model and of an environment, and what an agent is told of them."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from vsrl_jax.core.capabilities import offers
-from vsrl_jax.core.components import FIXED, LAYOUT, component, replace
+from vsrl_jax.core.components import FIXED, STORAGE_ONLY, component
 from vsrl_jax.core.discounting import discount_of
+from vsrl_jax.core.errors import is_concrete
+from vsrl_jax.core.static import Constant
 
 Successors = tuple[tuple[int, ...], ...]
 
@@ -56,7 +61,10 @@ class MDPSpec:
             environment gives neither, a run finds this from some of its draws.
         widest_row: A bound on the next states of any one state and action, if a belief may size sparse rows by it.
             It changes how a posterior is stored, and never what it believes.
+        hubs: The flat places in `[S, A]` of the few cells that this bound does not hold for.
+        allowed: If some actions are forbidden, `allowed.value` is the mask `[S, A]` or `[H, S, A]` of the others.
         discount: What a reward is worth for each step that it is later.
+        period: In a task that never resets, the steps in an episode. H is then only how far ahead to plan.
     """
 
     states: int
@@ -70,18 +78,30 @@ class MDPSpec:
     successors: Successors | None = None
     features: Features | None = None
     reward_scale: Array | float | None = None
-    widest_row: int | None = dataclasses.field(default=None, kw_only=True, metadata=LAYOUT)
+    widest_row: int | None = dataclasses.field(default=None, kw_only=True, metadata=STORAGE_ONLY)
+    hubs: tuple[int, ...] = dataclasses.field(default=(), kw_only=True, metadata=STORAGE_ONLY)
+    allowed: Constant | None = dataclasses.field(default=None, kw_only=True, metadata=FIXED)
     discount: float = dataclasses.field(default=1.0, kw_only=True, metadata=FIXED)
+    period: int | None = dataclasses.field(default=None, kw_only=True, metadata=FIXED)
 
     @classmethod
     def of(cls, spec: "Spec") -> Self:
         """Any spec as that of a plain table."""
         if isinstance(spec, cls):
             return spec
-        sizes, layout = (spec.states, spec.actions, spec.horizon), (spec.terminal_states, spec.stage_dependent)
-        scale = spec.reward_scale if offers(spec, HasRewardScale) else None
-        plain = cls(*sizes, spec.initial, spec.reward_range, *layout, spec.random_rewards, spec.successors, None, scale)
-        return replace(plain, discount=discount_of(spec))
+        return cls(
+            spec.states,
+            spec.actions,
+            spec.horizon,
+            spec.initial,
+            spec.reward_range,
+            spec.terminal_states,
+            spec.stage_dependent,
+            spec.random_rewards,
+            spec.successors,
+            reward_scale=spec.reward_scale if offers(spec, HasRewardScale) else None,
+            discount=discount_of(spec),
+        )
 
     @property
     def terminal(self) -> np.ndarray:
@@ -118,6 +138,11 @@ class Spec(Protocol):
 
     @property
     def successors(self) -> Successors | None: ...
+
+
+def steps_per_episode(spec: Spec) -> int:
+    """The period of a task that never resets, and else the horizon."""
+    return spec.period if isinstance(spec, MDPSpec) and spec.period else spec.horizon
 
 
 class HasRewardScale(Protocol):
@@ -213,3 +238,22 @@ class Environment(Protocol):
 
     def sample(self, key: Array) -> Model:
         """The true model of one seed."""
+
+
+def largest_size(tables: Sequence[Array | np.ndarray | float]) -> Array:
+    """Of any entry, or 1 if all are 0. Numbers that are known stay on the host, where nothing need be compiled."""
+    library = np if is_concrete(tables) else jnp
+    size = library.stack([library.abs(library.asarray(table)).max() for table in tables]).max()
+    return library.where(size > 0, size, 1).astype(jax.dtypes.canonicalize_dtype(float))
+
+
+def reward_unit(spec: Spec) -> Array | float:
+    """The largest size of a reward, as far as an agent is told, and otherwise 1.
+
+    Defaults are set in this unit, so that paying in cents changes no policy.
+    """
+    if spec.reward_range is not None:
+        return max(map(abs, spec.reward_range))
+    if offers(spec, HasRewardScale) and spec.reward_scale is not None:
+        return largest_size([spec.reward_scale])
+    return 1.0

@@ -1,7 +1,7 @@
 """The tabular MDP (section 3)."""
 
 import dataclasses
-from typing import Self, cast
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,34 +9,53 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from vsrl_jax.core.components import FIXED, LAYOUT, assign, component, replace
+from vsrl_jax.core.components import FIXED, STORAGE_ONLY, assign, component, replace
 from vsrl_jax.core.discounting import checked_discount, horizon_for, refuse_discount
 from vsrl_jax.core.errors import InputError, check_count, is_concrete
+from vsrl_jax.core.static import Constant
 from vsrl_jax.mdp import tables, validation
-from vsrl_jax.mdp.kernels import Layout, Rows
+from vsrl_jax.mdp.actions import allowed_by_stage, as_field, forbidden_cells
+from vsrl_jax.mdp.columns import SuccessorLists, columns_for
+from vsrl_jax.mdp.kernels import Stages
 from vsrl_jax.mdp.noise import (
-    OutcomeNoise,
     RewardNoise,
     TransitionNoise,
+    as_built_in,
     check_noise,
     same_reward,
-    sizes_in,
     step_cells,
-    substituted_noise,
 )
-from vsrl_jax.mdp.protocols import MDPSpec, Steps, Successors, Trajectory
-from vsrl_jax.mdp.scattered import Scattered
-from vsrl_jax.mdp.successors import packed, successor_table
-from vsrl_jax.mdp.units import largest_size
-from vsrl_jax.mdp.validation import check_dense_size
+from vsrl_jax.mdp.protocols import MDPSpec, Steps, Successors, Trajectory, largest_size
+from vsrl_jax.mdp.rows import Rows, TableRows
+from vsrl_jax.mdp.sparse import is_sparse
+from vsrl_jax.mdp.validation import as_floats
 from vsrl_jax.sampling.bits import fold_in, key_words
 from vsrl_jax.xla.lanes import batch_last
 from vsrl_jax.xla.meshes import on_host, per_device
 
 
-def _fields_of(rows: Rows) -> dict[str, Array | None]:
-    parts = rows if isinstance(rows, Scattered) else (rows, None, None)
-    return dict(zip(("transitions", "next_states", "shared_rows"), parts, strict=True))
+def _fields_of(rows: Rows) -> dict[str, object]:
+    """The chances are a field of their own, so that `dataclasses.replace` and `jax.grad` can name them."""
+    return {"transitions": rows.chances, "successors": rows.successors, "row_layout": rows.without_chances}
+
+
+def _arranged(
+    transitions: tables.Given | Rows,
+    rewards: tables.Given,
+    stages: tuple[int, ...],
+    layout: tables.AxisOrder | None,
+    successors: Successors | None,
+    row_layout: Rows | None,
+) -> tables.DenseTables | tables.SparseTables | tables.PackedTables:
+    if isinstance(transitions, Rows):
+        return tables.in_layout(transitions, rewards, stages)
+    if is_sparse(transitions) or (successors is None and row_layout is None):
+        return tables.arranged(transitions, rewards, stages, layout)
+    chances = validation.as_table("transitions", transitions)
+    rows = replace(row_layout, chances=chances) if row_layout else TableRows(chances, SuccessorLists(successors))  # type: ignore[arg-type]
+    if not rows.is_whole:
+        raise InputError(f"transitions of shape {chances.shape} do not fit a sparse model's rows; call .dense() first")
+    return tables.in_layout(rows, rewards, stages)
 
 
 @component
@@ -44,10 +63,11 @@ class TabularMDP:
     """A finite-horizon MDP given by tables.
 
     Args:
-        transitions: `[S, A, S]`, each row summing to 1, or a list of one sparse `[S, S]` matrix for each action.
+        transitions: `[S, A, S]`, each row summing to 1. Sparse arrays of SciPy or JAX stay sparse: give a list of
+            one `[S, S]` matrix for each action, one array of three axes, or one `[S x A, S]` matrix and its `layout`.
         rewards: Mean rewards `[S, A]`, of any sign. `[S]` pays for the state that a step starts in, and a table
             shaped like `transitions` pays for the transition that happens. An action whose reward is `-inf` is not
-            allowed: it acts as the state's first allowed action.
+            allowed. No planner names it, and if a policy does, it acts as the state's first allowed action.
         initial: The start distribution `[S]`, or the number of the one state in which episodes start.
         horizon: H, the steps in an episode. With a discount it is by default the least H with discount^H below 1e-3.
         reward_range: `(low, high)` bounding every observed reward. The `beta` prior needs it.
@@ -56,13 +76,13 @@ class TabularMDP:
         stage_dependent: Whether `transitions` and `rewards` have a leading `H` axis.
         noise: `BernoulliNoise()` or `GaussianNoise(scale)`. Without it, the means are paid exactly.
         layout: `"action_first"` if `transitions`, and rewards for transitions, are `[A, S, S]`. Rewards for a state
-            and action are `[S, A]` in either layout. The default is `"state_first"`, except for sparse matrices.
+            and action are `[S, A]` in either layout. The default is `"state_first"`, except for a list of matrices.
         discount: What a reward is worth for each step that it is later. Agents know it, and regret is discounted.
         gamma: Refused, with the name to use.
         terminal_states: The model's own form of `terminal`. This and the rest are for `dataclasses.replace`.
         successors: The next states that are possible, if they are known.
-        next_states: In a sparse model, the states that each row lists.
-        shared_rows: In a sparse model, the rows that cells share.
+        row_layout: What else its rows need beside their chances, if anything.
+        allowed: The mask of the allowed actions, if some are not.
     """
 
     transitions: Array
@@ -74,14 +94,13 @@ class TabularMDP:
     stage_dependent: bool
     noise: RewardNoise | None
     successors: Successors | None
-    # In a scattered model, as in `Scattered`.
-    next_states: Array | None = dataclasses.field(default=None, kw_only=True, metadata=LAYOUT)
-    shared_rows: Array | None = dataclasses.field(default=None, kw_only=True, metadata=LAYOUT)
+    row_layout: Rows | None = dataclasses.field(default=None, kw_only=True, metadata=STORAGE_ONLY)
+    allowed: Constant | Array | None = dataclasses.field(default=None, kw_only=True, metadata=STORAGE_ONLY)
     discount: float = dataclasses.field(default=1.0, kw_only=True, metadata=FIXED)
 
     def __init__(
         self,
-        transitions: tables.Given,
+        transitions: tables.Given | Rows,
         rewards: tables.Given,
         initial: ArrayLike,
         horizon: int | None = None,
@@ -95,88 +114,68 @@ class TabularMDP:
         gamma: None = None,
         terminal_states: tuple[int, ...] = (),
         successors: Successors | None = None,
-        next_states: Array | None = None,
-        shared_rows: Array | None = None,
+        row_layout: Rows | None = None,
+        allowed: Constant | Array | None = None,
     ) -> None:
         refuse_discount(["gamma"] * (gamma is not None))
         if (horizon := horizon_for(horizon, discount)) is None:
             raise InputError("a model needs a horizon, or a discount below 1")
         check_count("horizon", horizon)
-        is_dense, stages = successors is None and next_states is None, (horizon,) if stage_dependent else ()
-        if is_dense:
-            moves, paid = tables.arranged(transitions, rewards, stages, layout)
-        else:
-            listed = successor_table(successors)[0][:, None] if successors else cast(Array, next_states)
-            moves, paid = tables.as_listed(transitions, rewards, stages, np.shape(listed))
-        states = moves.shape[-3]
+        given = _arranged(transitions, rewards, (horizon,) if stage_dependent else (), layout, successors, row_layout)
+        states = given.cells[-2]
         ends = validation.terminal_indices(terminal, states) if terminal is not None else tuple(terminal_states)
-        mask = np.isin(np.arange(states), ends)
+        is_terminal = np.isin(np.arange(states), ends)
         bounds = validation.checked_range(reward_range)
-        check_noise(noise, bounds, moves.shape[:-1])
+        check_noise(noise, bounds, given.cells)
 
-        if is_dense:
-            moves, paid = tables.absorbing(moves, paid, mask)
-        if (actions := tables.stand_ins(moves, paid)) is not None:
-            if not is_concrete(actions):
-                moves = validation.normalised("transitions", moves)  # the last chance to check rows on the host
-            moves, paid = tables.substituted(moves, actions), tables.substituted(paid, actions)
-            noise = substituted_noise(noise, actions)
-        moves = validation.normalised("transitions", moves)
-        means = least = most = paid
-        if paid.ndim == moves.ndim:
-            means, least, most = tables.expected_rewards(moves, paid)
-            if not is_concrete(means) or (least < most).any():
-                noise = TransitionNoise(jnp.where(paid == -np.inf, 0, jnp.asarray(paid, float)), noise)
-        for extreme in (least, most):
-            validation.check_within(extreme, bounds, mask)
+        checked = given.checked(is_terminal, forbidden_cells(allowed, given.cells, is_terminal), noise)
+        for extreme in checked.extremes:
+            validation.check_within(extreme, bounds, is_terminal)
         assign(
             self,
-            transitions=tables.as_floats(moves),
-            rewards=tables.as_floats(means),
-            initial=tables.as_floats(tables.start_distribution(initial, states)),
+            **_fields_of(checked.rows),
+            rewards=as_floats(checked.means),
+            initial=as_floats(tables.start_distribution(initial, states)),
             horizon=int(horizon),
             discount=checked_discount(discount),
             reward_range=bounds,
             terminal_states=ends,
             stage_dependent=bool(stage_dependent),
-            noise=noise,
-            successors=successors,
-            next_states=next_states,
-            shared_rows=shared_rows,
+            noise=checked.noise,
+            allowed=as_field(checked.forbidden),
         )
         if is_concrete(self):
             with on_host():
-                self._check_parts_agree()
+                self._check_noise_agrees()
 
-    def _check_parts_agree(self) -> None:
-        """A field that is replaced on its own may contradict the others."""
-        if not self._is_dense and self.terminal_states:
-            rows, own = self._scattered(), np.arange(len(self.terminal))[:, None, None]
-            leaves = ((np.asarray(rows.chances) > 0) & (np.asarray(rows.next_states) != own)).any(-1)
-            if (self.terminal[:, None] & (leaves | (np.asarray(self.rewards) != 0))).any():
-                raise InputError("a sparse model's terminal states must stay put and pay 0; call .dense() first")
-        if isinstance(self.noise, TransitionNoise | OutcomeNoise) and is_concrete(self.noise):
-            paid, rewards = self.noise.means(self._scattered()), np.asarray(self.rewards)
-            sizes = np.abs(np.asarray(self.noise.rewards)).max()
-            if not np.allclose(np.where(self.terminal[:, None], 0, paid), rewards, 1e-4, 1e-5 * sizes):
-                raise InputError(
-                    "this model pays a reward for each transition, and those do not average to its rewards. To "
-                    "change either table alone, give noise=None too"
-                )
+    def _check_noise_agrees(self) -> None:
+        """A table that is replaced on its own may contradict the rewards for transitions."""
+        noise = as_built_in(self.noise)
+        if (paid := noise.means(self.rows)) is None:
+            return
+        paid = np.where(np.broadcast_to(self.terminal[:, None], paid.shape), 0, paid)
+        if not np.allclose(paid, np.asarray(self.rewards), 1e-4, 1e-5 * largest_size(noise.sizes())):
+            raise InputError(
+                "this model pays a reward for each transition, and those do not average to its rewards. To "
+                "change either table alone, give noise=None too"
+            )
 
     @classmethod
-    def from_spec(cls, spec: MDPSpec, transitions: Rows, rewards: Array) -> Self:
-        """A model in the layout of `spec`, from tables that are valid by construction."""
+    def from_spec(cls, spec: MDPSpec, transitions: Rows | Array, rewards: Array) -> Self:
+        """A model from tables that are valid by construction. An array's columns are those that `spec` lists."""
+        if not isinstance(transitions, Rows):
+            transitions = TableRows(transitions, columns_for(spec.states, spec.successors))
         model = object.__new__(cls)
-        shared = ("initial", "horizon", "reward_range", "terminal_states", "stage_dependent", "successors")
+        shared = ("initial", "horizon", "reward_range", "terminal_states", "stage_dependent", "allowed", "discount")
         assign(model, **_fields_of(transitions), rewards=rewards, noise=None)
-        assign(model, **{name: getattr(spec, name) for name in shared}, discount=spec.discount)
+        assign(model, **{name: getattr(spec, name) for name in shared})
         return model
 
     @property
     def spec(self) -> MDPSpec:
         """What an agent may know of this model."""
         states, actions = self.rewards.shape[-2:]
+        rows = self.rows
         return MDPSpec(
             states,
             actions,
@@ -189,35 +188,32 @@ class TabularMDP:
             self.successors,
             reward_scale=self._reward_scale(),
             discount=self.discount,
-            widest_row=None if self._is_dense or self.shared_rows is not None else self.transitions.shape[-1],
+            widest_row=rows.widest_row,
+            hubs=rows.hub_cells,
+            allowed=self.allowed if isinstance(self.allowed, Constant) else None,  # a traced mask may be a seed's own
         )
 
     @property
-    def _is_dense(self) -> bool:
-        return self.successors is None and self.next_states is None
-
-    @property
     def rows(self) -> Rows:
-        """`transitions`, with their next states if the model is scattered."""
-        if self.next_states is None:
-            return self.transitions
-        return Scattered(self.transitions, self.next_states, self.shared_rows)
+        """The transitions as an object, whose methods are the same in every layout."""
+        if self.row_layout is not None:
+            return replace(self.row_layout, chances=self.transitions)
+        return TableRows(self.transitions, columns_for(self.rewards.shape[-2], self.successors))
 
     def with_rows(self, rows: Rows) -> Self:
-        """The same model with other rows, dense or scattered."""
-        return replace(self, **_fields_of(rows), successors=None)
+        """The same model with other rows, in any layout."""
+        return replace(self, **_fields_of(rows))
 
-    def _scattered(self) -> Scattered:
-        if isinstance(rows := self.rows, Scattered):
-            return rows
-        listed = np.arange(rows.shape[-1]) if self.successors is None else successor_table(self.successors)[0][:, None]
-        return Scattered.listing(rows, jnp.asarray(listed, jnp.int32))
+    @property
+    def next_states(self) -> Array:
+        """Shaped like `transitions`: the state that each chance is of. `ScatteredRows` explains numbers from S on."""
+        return self.rows.scattered().next_states
 
     def _reward_scale(self) -> Array | None:
         """For a batch, the largest of all, once for each model."""
         if self.reward_range is not None or isinstance(self.rewards, jax.ShapeDtypeStruct):
             return None
-        size = largest_size([self.rewards, *sizes_in(self.noise)])
+        size = largest_size([self.rewards, *as_built_in(self.noise).sizes()])
         return size * np.ones(self.initial.shape[:-1], size.dtype)
 
     @property
@@ -226,10 +222,10 @@ class TabularMDP:
         return np.isin(np.arange(self.rewards.shape[-2]), self.terminal_states)
 
     @property
-    def _layout(self) -> Layout:
+    def _stages(self) -> Stages:
         if self.rewards.ndim != 2 + self.stage_dependent:
             raise InputError(f"expected one model, got rewards of shape {self.rewards.shape}; use jax.vmap for a batch")
-        return Layout(self.horizon, self.stage_dependent, self.successors, self.discount)
+        return Stages(self.horizon, self.stage_dependent, self.discount)
 
     def sample(self, key: Array) -> Self:
         """Itself: a model is a constant environment."""
@@ -241,29 +237,29 @@ class TabularMDP:
         arrays = (self.rows, self.rewards)
         if self.stage_dependent:
             arrays = jax.tree.map(lambda table: table[stage], arrays)
-        return batch_last(self._layout.backup)(*arrays, values)
+        return batch_last(self._stages.backup)(*arrays, values)
 
     @jax.jit
     def optimal_q(self) -> Array:
-        """Q*, `[H, S, A]`, by backward induction."""
-        return batch_last(self._layout.optimal_q)(self.rows, self.rewards)
+        """Q*, `[H, S, A]`, by backward induction. A forbidden action's value is just below its state's worst."""
+        return batch_last(self._stages.optimal_q)(self.rows, self.rewards, allowed_by_stage(self, self.horizon))
 
     @jax.jit
     def policy_values(self, policy: Array) -> Array:
         """V^pi at every stage and state, `[H, S]`."""
-        return batch_last(self._layout.policy_values)(self.rows, self.rewards, policy)
+        return batch_last(self._stages.policy_values)(self.rows, self.rewards, policy)
 
     @jax.jit
     def policy_value(self, policy: Array) -> Array:
         """The expected return of a policy `[H, S, A]` from the start distribution."""
-        return batch_last(self._layout.policy_value)(self.rows, self.rewards, self.initial, policy)
+        return batch_last(self._stages.policy_value)(self.rows, self.rewards, self.initial, policy)
 
     @jax.jit
     @per_device
     def rollout(self, key: Array, policy: Array) -> Trajectory:
         """One episode under a policy `[H, S, A]`."""
         arrays = (self.rows, self.rewards, self.initial)
-        states, actions, means = batch_last(self._layout.rollout)(key_words(key), *arrays, policy)
+        states, actions, means = batch_last(self._stages.rollout)(key_words(key), *arrays, policy)
         valid = ~jnp.asarray(self.terminal)[states[:-1]] if self.terminal_states else jnp.ones(self.horizon, bool)
         trajectory = Trajectory(states, actions, means, valid)
         if self.noise is None:
@@ -274,7 +270,7 @@ class TabularMDP:
         """The log chance of an episode's rewards and next states, given its actions."""
         trajectory = Trajectory(trajectory.states, trajectory.actions, trajectory.rewards, trajectory.valid)
         cells = step_cells(self, trajectory)
-        moves = jnp.log(self.dense().transitions[(*cells, trajectory.states[1:])])
+        moves = jnp.log(self.rows.chance_of(cells, trajectory.states[1:]))
         means = trajectory._replace(rewards=self.rewards[cells])
         if self.noise is None:
             payments = jnp.log(same_reward(self, trajectory.rewards, means.rewards))
@@ -284,12 +280,7 @@ class TabularMDP:
 
     def mix(self, other: Self, weight: Array | float) -> Self:
         """The model whose tables are `weight` of the way from this one's to `other`'s."""
-        if self.next_states is not None or other.next_states is not None:
-            moved = self.with_rows(self._scattered().mix(other._scattered(), weight))
-        elif other.successors == self.successors:
-            moved = replace(self, transitions=self.transitions + weight * (other.transitions - self.transitions))
-        else:
-            raise InputError("models with different successor lists cannot be mixed; call .dense() on both")
+        moved = self.with_rows(self.rows.mix(other.rows, weight))
         rewards = self.rewards + weight * (other.rewards - self.rewards)
         return replace(moved, rewards=rewards, noise=self._mixed_noise(other, weight))
 
@@ -297,7 +288,8 @@ class TabularMDP:
         """This model's noise, with any rewards for transitions mixed so that they keep the mixture's means."""
         if not isinstance(self.noise, TransitionNoise):
             return self.noise
-        mine, theirs = (1 - weight) * self.dense().transitions, weight * other.dense().transitions
+        mine = (1 - weight) * self.rows.dense()
+        theirs = weight * other.rows.dense()
         paid = other.noise.rewards if isinstance(other.noise, TransitionNoise) else other.rewards[..., None]
         share = theirs / jnp.maximum(mine + theirs, 1e-30)
         return replace(self.noise, rewards=self.noise.rewards + share * (paid - self.noise.rewards))
@@ -307,24 +299,17 @@ class TabularMDP:
 
         A scattered model stays as it is. So do tables that are being traced, which cannot be read.
         """
-        if not self._is_dense or not is_concrete(self.transitions):
+        if self.successors is not None or self.row_layout is not None or not is_concrete(self.transitions):
             return self
         table = np.asarray(self.transitions)
         possible = (table > 0).any(-2).reshape(-1, *table.shape[-1:] * 2).any(0)
         successors = tuple(tuple(np.flatnonzero(row).tolist()) for row in possible)
-        return replace(self, transitions=jnp.asarray(packed(table, successors)), successors=successors)
+        columns = SuccessorLists(successors)
+        return self.with_rows(TableRows(jnp.asarray(columns.packed(table)), columns))
 
     def dense(self) -> Self:
         """The same model with `transitions` as `[S, A, S]`."""
-        if self._is_dense:
-            return self
-        check_dense_size(self.rewards.shape, self.rewards.shape[-2])
-        if self.successors is None:
-            return self.with_rows(self._scattered().dense())
-        columns, _ = successor_table(self.successors)
-        lands = columns[:, None, :, None] == np.arange(len(columns))
-        lands = lands.reshape((1,) * (self.transitions.ndim - 3) + lands.shape)
-        return replace(self, transitions=(self.transitions[..., None] * lands).sum(-2), successors=None)
+        return self.with_rows(self.rows.over_all_states())
 
 
 def with_discount(model: TabularMDP, discount: float | None) -> TabularMDP:

@@ -5,8 +5,9 @@ import math
 import numbers
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,15 +24,24 @@ Table = np.ndarray | Array
 
 def warn(message: str) -> None:
     """Warns about an input, at the line of the user's code that gave it."""
-    package, stack = Path(__file__).parents[1], traceback.walk_stack(inspect.currentframe())
+    package = Path(__file__).parents[1]
+    stack = traceback.walk_stack(inspect.currentframe())
     inside = [Path(frame.f_code.co_filename).is_relative_to(package) for frame, _ in stack]
     warnings.warn(message, stacklevel=[*inside, False].index(False) + 1)
 
 
-def as_table(name: str, values: object, *, minus_infinity: bool = False) -> Table:
-    """A float64 copy of a host array, whose entries are finite or, if allowed, -inf. A traced array passes through."""
-    if not is_concrete(values):
-        return jnp.asarray(values)
+def library_for(*tables: object) -> ModuleType:
+    """NumPy where possible, so that values stay in float64 and can be checked."""
+    return np if is_concrete(tables) else jnp
+
+
+def as_floats(table: Table) -> Array:
+    """A table in JAX's precision. NumPy rounds it if it can, as JAX would compile a program for each shape."""
+    return jnp.asarray(table.astype(jnp.result_type(float)), float)
+
+
+def as_numbers(name: str, values: object) -> np.ndarray:
+    """A float64 copy of a host array."""
     try:
         table = np.array(values)
     except ValueError as error:
@@ -42,11 +52,25 @@ def as_table(name: str, values: object, *, minus_infinity: bool = False) -> Tabl
                 raise InputError(f"{name} must hold real numbers, and {name}{list(index)} is {entry!r:.60}")
     elif table.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {table.dtype}")
-    table = table.astype(np.float64)
+    return table.astype(np.float64)
+
+
+def check_finite(
+    name: str, table: np.ndarray, minus_infinity: bool, index_of: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> None:
+    """Refuses an entry that is not finite or, if allowed, -inf. `index_of` says where the user will find it."""
     if len(bad := np.argwhere(~((np.abs(table) <= 1e30) | (minus_infinity & np.isneginf(table))))):
         raise InputError(
-            f"{name}{bad[0].tolist()} is {table[tuple(bad[0])]}; it must be finite (NaN is not), within 1e30"
+            f"{name}{index_of(bad[0]).tolist()} is {table[tuple(bad[0])]}; it must be finite (NaN is not), within 1e30"
         )
+
+
+def as_table(name: str, values: object, *, minus_infinity: bool = False) -> Table:
+    """A float64 copy of a host array, whose entries are finite or, if allowed, -inf. A traced array passes through."""
+    if not is_concrete(values):
+        return jnp.asarray(values)
+    table = as_numbers(name, values)
+    check_finite(name, table, minus_infinity)
     return table
 
 
@@ -56,16 +80,21 @@ def place(index: Sequence[int] | np.ndarray, axes: tuple[str, ...] = _AXES) -> s
     return ", ".join(f"{name} {value}" for name, value in zip(names, index, strict=True))
 
 
+def check_sums(name: str, sums: Table, has_negative: Table, axes: tuple[str, ...] = _AXES) -> None:
+    """Refuses the first row that is no distribution, from each row's sum and whether it has a negative entry."""
+    for wrong, fault in ((has_negative, "has a negative entry"), (np.abs(sums - 1) > ROW_TOLERANCE, "")):
+        if len(bad := np.argwhere(wrong)):
+            index = tuple(bad[0])
+            subject = f"the row of {name} for {place(index, axes)}" if index else name
+            raise InputError(f"{subject} {fault or f'sums to {sums[index]:.8g}, not 1'}")
+
+
 def normalised(name: str, rows: Table, axes: tuple[str, ...] = _AXES) -> Table:
     """Probability rows, checked and rid of rounding error."""
     if not is_concrete(rows):
         return rows
     sums = rows.sum(-1)
-    for wrong, fault in (((rows < 0).any(-1), "has a negative entry"), (np.abs(sums - 1) > ROW_TOLERANCE, "")):
-        if len(bad := np.argwhere(wrong)):
-            index = tuple(bad[0])
-            subject = f"the row of {name} for {place(index, axes)}" if index else name
-            raise InputError(f"{subject} {fault or f'sums to {sums[index]:.8g}, not 1'}")
+    check_sums(name, sums, (rows < 0).any(-1), axes)
     return rows / sums[..., None]
 
 
@@ -105,7 +134,8 @@ def check_within(rewards: Table, reward_range: tuple[float, float] | None, termi
     """Refuses a reward outside the declared range, as float32 sees the two."""
     if reward_range is None or not is_concrete(rewards):
         return
-    (low, high), values = np.array(reward_range, np.float32), np.array(rewards, np.float32)
+    low, high = np.array(reward_range, np.float32)
+    values = np.array(rewards, np.float32)
     if len(bad := np.argwhere(((values < low) | (values > high)) & ~terminal[:, None])):
         index = tuple(bad[0])
         raise InputError(f"the reward for {place(index)} is {rewards[index]:g}, outside reward_range {reward_range}")

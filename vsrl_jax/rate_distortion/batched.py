@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vsrl_jax.xla import loops
-from vsrl_jax.xla.fusion import contract, max_over, stored, sum_over
+from vsrl_jax.xla.fusion import contract, max_over, sum_over, unfused
 
 _LEAST_USE = 1e-12  # of a codeword, so that no row's total is 0 and a dropped codeword can return
 
@@ -35,31 +35,34 @@ class Channels(NamedTuple):
         return jnp.maximum(contract(probs, jnp.log(odds), 0), 0)
 
 
-def solve_each(costs: Array, weights: Array | None, passes: int, stride: int = 1) -> Channels:
+def solve_each(costs: Array, weights: Array | None, passes: int, double_steps: bool = False) -> Channels:
     """The channels of least rate + mean cost, as near as so many passes come from an even start.
 
     Args:
         costs: `[M, N, ...]`, in nats. Each source's least must be 0.
         weights: `[N, ...]`, the sources' probabilities; `None` if they are equal.
         passes: How often to update the codewords' chances.
-        stride: How many plain steps each update stands for. At 2 it needs about half the passes.
+        double_steps: Whether each pass but the last stands for two plain ones, which about halves their number.
+            Where the costs are large a double step swings about the answer, and the last one settles it.
     """
-    kernel = stored(jnp.exp(-costs))
+    kernel = unfused(jnp.exp(-costs))
 
     def evaluate(guess: Array) -> tuple[Array, Array]:
         """One over each source's total, and the factor by which a plain step multiplies the guess."""
-        inverse = stored(1 / contract(kernel, guess[:, None], 0))
+        inverse = unfused(1 / contract(kernel, guess[:, None], 0))
         if weights is None:
-            return inverse, stored(contract(kernel, inverse[None], 1) / len(inverse))
-        return inverse, stored(contract(kernel, (weights * inverse)[None], 1))
+            return inverse, unfused(contract(kernel, inverse[None], 1) / len(inverse))
+        return inverse, unfused(contract(kernel, (weights * inverse)[None], 1))
 
-    def step(_: Array, guess: Array) -> Array:
-        guess = guess * evaluate(guess)[1] ** stride
+    def step(index: Array, guess: Array) -> Array:
+        growth = evaluate(guess)[1]
+        guess = guess * (jnp.where(index < passes - 1, growth**2, growth) if double_steps else growth)
         return jnp.maximum(guess / sum_over(guess, 0)[None], _LEAST_USE)
 
     problems = costs.shape[2:] if weights is None else jnp.broadcast_shapes(costs.shape[2:], weights.shape[1:])
     guess = loops.fori_loop(0, passes, step, jnp.full((len(costs), *problems), 1 / len(costs), kernel.dtype))
     inverse, growth = evaluate(guess)
-    marginal, log_growth = guess * growth, jnp.log(jnp.maximum(growth, 1e-30))
+    marginal = guess * growth
+    log_growth = jnp.log(jnp.maximum(growth, 1e-30))
     gap = max_over(log_growth, 0) - contract(marginal, log_growth, 0)
     return Channels(kernel * guess[:, None] * inverse[None], marginal, jnp.maximum(gap, 0))

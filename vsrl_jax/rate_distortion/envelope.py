@@ -32,7 +32,8 @@ def _forward(solver: Solver, kind: str, *inputs: CustomVJPPrimal) -> tuple[Chann
 
 def _stand_in(costs: Array, weights: Array, value: Array, kind: str, channel: Channel, wanted: Channel) -> Array:
     """A sum with the channel and b held fixed, whose derivatives are those of the `wanted` mix of the best figures."""
-    fixed_weights, probs = jax.lax.stop_gradient(weights / weights.sum()), channel.probs
+    fixed_weights = jax.lax.stop_gradient(weights / weights.sum())
+    probs = channel.probs
     marginal = jnp.maximum((fixed_weights[:, None] * probs).sum(0, keepdims=True), jnp.finfo(probs.dtype).tiny)
     weights = weights / weights.sum()
     rate = (weights[:, None] * (xlogy(probs, probs) - xlogy(probs, marginal))).sum()

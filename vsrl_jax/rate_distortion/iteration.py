@@ -12,13 +12,14 @@ from jax import Array
 
 from vsrl_jax.rate_distortion.products import over_columns, over_rows
 from vsrl_jax.xla.backends import repeat_until
-from vsrl_jax.xla.fusion import stored
+from vsrl_jax.xla.fusion import unfused
 
 Constraint = Literal["distortion", "rate", "multiplier"]
 
 _CUTOFF = 80.0  # exp(-80) is still a normal float32
 # Together these take a RiverSwim matrix from 40 passes to 15. Nesterov's method is stable below a step of 4/3.
-_STEP, _MOMENTUM = 1.3, 0.9
+_STEP = 1.3
+_MOMENTUM = 0.9
 _MOMENTUM_DELAY = 3  # after k moves without a rise, the momentum is k / (k + 3), as in Nesterov's schedule
 _PATIENCE = 100  # passes, after which the steps grow ever less bold
 
@@ -38,7 +39,8 @@ _WIDEST_MARGIN = 0.01  # as a share of the limit, which may be far below the tol
 _ROUNDING = 16  # the error of a sum of costs, in units of the last place
 _CLEARANCE = 3  # the aim is at least this many such errors inside the limit
 _NOISE = 1e-6  # a relative change that rounding alone can cause
-_LEAST_RATIO, _LEAST_DIVISOR = 1e-20, 1e-30  # keep logarithms and quotients finite
+_LEAST_RATIO = 1e-20
+_LEAST_DIVISOR = 1e-30  # keep logarithms and quotients finite
 
 
 class Point(NamedTuple):
@@ -75,17 +77,18 @@ class State(NamedTuple):
 def exponents(excess: Array, multiplier: Array) -> tuple[Array, Array]:
     """b d and exp(-b d), for costs `excess` and b = `multiplier`. An infinite b marks the row minima."""
     scaled = jnp.where(excess > 0, jnp.minimum(multiplier * excess, _CUTOFF), 0)
-    return scaled, stored(jnp.where(scaled < _CUTOFF, jnp.exp(-scaled), 0))
+    return scaled, unfused(jnp.where(scaled < _CUTOFF, jnp.exp(-scaled), 0))
 
 
 def _evaluate(excess: Array, weights: Array, marginal: Array, multiplier: Array) -> Point:
     scaled, kernel = exponents(excess, multiplier)
     weights = weights[None]
-    first = stored(kernel * scaled)
+    first = unfused(kernel * scaled)
     partition = over_columns(kernel, marginal)
-    share, mean = weights / partition, over_columns(first, marginal) / partition
+    share = weights / partition
+    mean = over_columns(first, marginal) / partition
     ratio = jnp.maximum(over_rows(share, kernel), _LEAST_RATIO)
-    growth = stored(jnp.log(ratio))
+    growth = unfused(jnp.log(ratio))
     return Point(
         growth,
         pull=(over_rows(share, first) - over_rows(share * mean, kernel)) / ratio,
@@ -107,7 +110,8 @@ class _Standing(NamedTuple):
 
 
 def _judge(point: Point, constraint: Constraint, goal: Array, multiplier: Array, tolerance: Array) -> _Standing:
-    gap, zero = point.slack - point.shift, jnp.zeros_like(point.cost)
+    gap = point.slack - point.shift
+    zero = jnp.zeros_like(point.cost)
     unconstrained = _Standing(gap <= tolerance, zero, zero, point.objective)
     if constraint == "multiplier":
         return unconstrained
@@ -117,15 +121,20 @@ def _judge(point: Point, constraint: Constraint, goal: Array, multiplier: Array,
     rounding = _ROUNDING * jnp.finfo(limit.dtype).eps * limit
     aim = limit - jnp.maximum(jnp.minimum(_MARGIN * tolerance, _WIDEST_MARGIN * limit), _CLEARANCE * rounding)
     if constraint == "distortion":
-        room, miss, cost = limit - point.cost, point.cost - aim, jnp.maximum(point.cost, _LEAST_DIVISOR)
+        room = limit - point.cost
+        miss = point.cost - aim
+        cost = jnp.maximum(point.cost, _LEAST_DIVISOR)
         # Distortion falls about exponentially in b, so Newton's method works on its logarithm.
         newton = jnp.log(cost / aim) * cost / point.spread
-        gap, value = jnp.minimum(gap + room, point.rate), point.objective - aim + miss * newton / 2
+        gap = jnp.minimum(gap + room, point.rate)
+        value = point.objective - aim + miss * newton / 2
         free = goal <= 0
     else:
-        room, miss = limit - point.rate, aim - point.rate - point.shift
+        room = limit - point.rate
+        miss = aim - point.rate - point.shift
         newton = miss / point.spread
-        gap, value = gap + room, (point.cost - miss) / multiplier
+        gap = gap + room
+        value = (point.cost - miss) / multiplier
         free = (point.cost <= 0) & (room >= 0)  # the least distortion needs less than the allowed rate
     standing = _Standing((gap <= tolerance) & (room >= rounding), miss, newton, value)
     return _Standing(*(jnp.where(free, a, b) for a, b in zip(unconstrained, standing, strict=True)))
@@ -158,13 +167,15 @@ def iterate(
     floor = jnp.log(_RESERVE * tolerance / (channels * codewords))
 
     def step(state: State) -> State:
-        b, marginal = state.multiplier, stored(jnp.exp(state.logits))
+        b = state.multiplier
+        marginal = unfused(jnp.exp(state.logits))
         point = _evaluate(excess, weights, marginal, b)
         solved, miss, newton, value = _judge(point, constraint, goal, b, _STOP * tolerance)
         done = solved | (state.iterations + 1 >= max_iterations)
 
         # Far from the goal, or with a good enough marginal, only b moves, by bracketed Newton.
-        low, high = jnp.where(miss > 0, b, state.low), jnp.where(miss > 0, state.high, b)
+        low = jnp.where(miss > 0, b, state.low)
+        high = jnp.where(miss > 0, state.high, b)
         alone = b * jnp.exp(jnp.clip(newton, -_LONE_MOVE, _LONE_MOVE))
         alone = jnp.where((low < alone) & (alone < high), alone, jnp.sqrt(low) * jnp.sqrt(high))
         # Bold steps can cycle, so a long search insists ever more on fitting b first, as the plain method does.
@@ -175,10 +186,10 @@ def iterate(
         # Otherwise q takes the step that it would at the corrected b, and b anticipates that step.
         streak = jnp.where(value > state.value + _NOISE * jnp.abs(state.value), 0, state.streak)
         plain = point.growth - jnp.clip(newton, -_JOINT_MOVE, _JOINT_MOVE) * jnp.clip(point.pull, -_PULL, _PULL)
-        anchor = stored(jnp.maximum(state.logits + (1 + boldness * (_STEP - 1)) * plain, floor))
+        anchor = unfused(jnp.maximum(state.logits + (1 + boldness * (_STEP - 1)) * plain, floor))
         momentum = jnp.minimum(streak / (streak + _MOMENTUM_DELAY), _MOMENTUM)
         logits = anchor + momentum * jnp.clip(anchor - state.anchor, -_COAST, _COAST)
-        logits = stored(logits - jnp.log(jnp.exp(logits).sum(-1, keepdims=True)))
+        logits = unfused(logits - jnp.log(jnp.exp(logits).sum(-1, keepdims=True)))
         response = ((jnp.exp(logits) - marginal) * jnp.exp(point.growth) * point.pull).sum() / point.spread
         together = b * jnp.exp(jnp.where(miss == 0, 0, jnp.clip(newton + response, -_JOINT_MOVE, _JOINT_MOVE)))
 
@@ -195,6 +206,7 @@ def iterate(
             done=done,
         )
 
-    uniform, zero = jnp.full((channels, codewords), -jnp.log(codewords), excess.dtype), jnp.zeros((), excess.dtype)
+    uniform = jnp.full((channels, codewords), -jnp.log(codewords), excess.dtype)
+    zero = jnp.zeros((), excess.dtype)
     state = State(uniform, uniform, start, zero, zero + jnp.inf, zero + jnp.inf, zero, zero, jnp.int32(0), skip)
     return repeat_until(lambda state: state.done, step, state)

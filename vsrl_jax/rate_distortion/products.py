@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from vsrl_jax.xla.backends import by_backend
 from vsrl_jax.xla.compat import SLOW_SMALL_PRODUCTS
-from vsrl_jax.xla.fusion import UNROLL, stored, sum_over
+from vsrl_jax.xla.fusion import UNROLL, sum_over, unfused
 
 _LONGEST = 9 * UNROLL  # covers 128 samples and their 257 shrunk codewords
 _WIDE = 3 * UNROLL  # past this many columns XLA would store each block of a row, and a pass took half as long again
@@ -35,14 +35,16 @@ def _over_columns_on_cpu(matrix: Array, vector: Array) -> Array:
     if not _written_out(matrix):
         return jnp.einsum("cij,cj->ci", matrix, vector, precision="highest")
     terms = matrix * vector[:, None]
-    parts = map(stored, _short_parts(terms, 2, UNROLL // 2)) if matrix.shape[2] > _WIDE else _short_parts(terms, 2)
-    return stored(functools.reduce(operator.add, [x.sum(2) for x in parts]))
+    parts = map(unfused, _short_parts(terms, 2, UNROLL // 2)) if matrix.shape[2] > _WIDE else _short_parts(terms, 2)
+    return unfused(functools.reduce(operator.add, [x.sum(2) for x in parts]))
 
 
 def _over_rows_on_cpu(vector: Array, matrix: Array) -> Array:
     if not _written_out(matrix):
         return jnp.einsum("ci,cij->cj", vector, matrix, precision="highest")
-    return stored(functools.reduce(operator.add, [sum_over(x, 1) for x in _short_parts(matrix * vector[..., None], 1)]))
+    return unfused(
+        functools.reduce(operator.add, [sum_over(x, 1) for x in _short_parts(matrix * vector[..., None], 1)])
+    )
 
 
 @jax.jit

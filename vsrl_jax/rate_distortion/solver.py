@@ -17,9 +17,10 @@ from vsrl_jax.rate_distortion.iteration import Constraint, exponents, iterate
 from vsrl_jax.rate_distortion.status import Status
 from vsrl_jax.xla import loops
 from vsrl_jax.xla.backends import in_turn_on_cpu
-from vsrl_jax.xla.fusion import stored
+from vsrl_jax.xla.fusion import unfused
 
-TOLERANCE, MAX_ITERATIONS = 0.01, 5000
+TOLERANCE = 0.01
+MAX_ITERATIONS = 5000
 
 
 def blahut_arimoto(
@@ -40,7 +41,8 @@ def blahut_arimoto(
     `tolerance`. Any other derivative is refused.
 
     Args:
-        costs: `[N, M]`, the distortion between each source symbol and each codeword.
+        costs: `[N, M]`, the distortion between each source symbol and each codeword. An infinite one forbids the
+            pair. If a `rate` is too small to avoid every such pair, the distortion is infinite.
         weights: `[N]`, the source's probabilities, up to a factor; uniform by default.
         threshold: D. The least rate with expected distortion at most D.
         rate: R, in nats. The least distortion with rate at most R.
@@ -57,17 +59,49 @@ def blahut_arimoto(
     weights = jnp.ones(len(costs)) if weights is None else jnp.asarray(weights, float)
     if weights.shape != costs.shape[:1]:
         raise InputError(f"weights must have one entry for each of the {len(costs)} sources, got {weights.shape}")
-    if is_concrete(costs) and not np.isfinite(costs).all():
-        raise InputError(f"costs{np.argwhere(~np.isfinite(costs))[0].tolist()} is NaN or infinite")
+    if is_concrete(costs) and not (costs > -np.inf).all():
+        raise InputError(f"costs{np.argwhere(~(costs > -np.inf))[0].tolist()} is NaN or minus infinity")
     if is_concrete(weights) and not (np.min(weights) >= 0 and 0 < np.sum(weights) < np.inf):
         raise InputError("weights must be finite, not negative and not all 0")
 
     def solver(costs: Array, weights: Array, value: Array, tolerance: Array) -> Channel:
         return solve(costs, weights, replace(target, value=value), tolerance, max_iterations)
 
-    inputs = costs, weights, jnp.asarray(target.value, float), jnp.asarray(tolerance, float)
+    forbidden = (costs == jnp.inf) & (weights[:, None] > 0)
+    finite = jnp.where(costs == jnp.inf, _prohibitive(costs), costs)
+    value = jnp.where(_has_answer(forbidden, target.kind), jnp.asarray(target.value, float), jnp.nan)
+    inputs = finite, weights, value, jnp.asarray(tolerance, float)
     mark = loops.varying_like(lambda: inputs)  # so that the devices' gradients of a shared input are added
-    return differentiable(solver, target.kind, *mark(inputs))
+    return _with_infinities(differentiable(solver, target.kind, *mark(inputs)), forbidden, target.kind)
+
+
+def _prohibitive(costs: Array) -> float:
+    """Stands for an infinite cost. It gets a chance of exactly 0, and unlike infinity it can be multiplied by that."""
+    return float(jnp.finfo(costs.dtype).max) / 256
+
+
+def _has_answer(forbidden: Array, kind: str) -> Array:
+    """Whether the `forbidden` pairs leave a problem to solve. Where that can be seen on the host, it is required."""
+    is_stranded = forbidden.all(1)
+    lacks_dmax = forbidden.any(0).all() & (kind == "fraction")
+    if is_concrete(is_stranded) and is_stranded.any():
+        raise InputError(f"every cost of source {is_stranded.argmax()} is infinite, so no channel can serve it")
+    if is_concrete(lacks_dmax) and lacks_dmax:
+        raise InputError(
+            "every codeword has an infinite cost, so Dmax is infinite and has no fraction; give a threshold"
+        )
+    return ~is_stranded.any() & ~lacks_dmax
+
+
+def _with_infinities(channel: Channel, forbidden: Array, kind: str) -> Channel:
+    """The channel, with infinity for each figure that counts a `forbidden` pair."""
+    uses_one = (forbidden & (channel.probs > 0)).any()
+    return replace(
+        channel,
+        distortion=jnp.where(uses_one, jnp.inf, channel.distortion),
+        threshold=jnp.where(uses_one & (kind != "threshold"), jnp.inf, channel.threshold),
+        max_distortion=jnp.where(forbidden.any(0).all(), jnp.inf, channel.max_distortion),
+    )
 
 
 def check_solver(tolerance: ArrayLike, max_iterations: int) -> None:
@@ -124,49 +158,61 @@ def _rates(probs: Array, weights: Array) -> Array:
 def _solve(
     costs: Array, weights: Array, value: Array, tolerance: Array, kind: str, max_iterations: int
 ) -> tuple[Channel, Array]:
-    weights = stored(weights)  # or XLA would fold equal weights into constants, slowly in a large batch
+    weights = unfused(weights)  # or XLA would fold equal weights into constants, slowly in a large batch
     valid = jnp.isfinite(costs).all() & (weights.min() >= 0) & (value >= 0) & (tolerance > 0)
     weights = weights / weights.sum()
     valid &= jnp.isfinite(weights.sum() + value) & ((value <= 1) | (kind != "fraction"))
     eps = jnp.finfo(costs.dtype).eps
 
     # Were the costs recomputed inside a fused multiply-add, a row's least excess would not be exactly 0.
-    costs = stored(costs)
-    minima = stored(costs.min(-1))
-    excess = stored(costs - minima[..., None])
+    costs = unfused(costs)
+    minima = unfused(costs.min(-1))
+    excess = unfused(costs - minima[..., None])
     column_means = (weights[None, :, None] * excess).sum(1)
-    least, span = (weights[None] * minima).sum(), column_means.min(-1).sum()
+    least = (weights[None] * minima).sum()
+    span = column_means.min(-1).sum()
     single = jnp.arange(costs.shape[-1])[None, None] == column_means.argmin(-1)[:, None, None]
 
     # `trivial` marks a target that the best single codeword meets, at rate 0.
     constraint: Constraint
     infeasible = jnp.zeros((), bool)
     if kind in ("threshold", "fraction"):
-        constraint, goal = "distortion", value * span
+        constraint = "distortion"
+        goal = value * span
         if kind == "threshold":
             # Subtracting row by row keeps the precision that a large common offset would take.
             goal = (weights * (value - minima.sum(0))).sum()
             infeasible = goal < -4 * eps * (weights[None] * jnp.abs(minima)).sum()
         goal = jnp.maximum(goal, 0)
-        start, trivial = 1 / goal, goal >= span * (1 - 4 * eps)
+        start = 1 / goal
+        trivial = goal >= span * (1 - 4 * eps)
     elif kind == "rate":
         # A smaller rate than this is lost in rounding.
-        constraint, goal, start, trivial = "rate", value, 2 / span, (value <= 16 * eps) | (span <= 0)
+        trivial = (value <= 16 * eps) | (span <= 0)
+        # The span gives the costs' size, unless it counts one that stands for infinity.
+        largest = jnp.where(excess < _prohibitive(costs) / 2, excess, 0).max((1, 2)).sum()
+        constraint = "rate"
+        goal = value
+        start = 2 / jnp.where(largest > 0, jnp.minimum(span, largest), span)
     else:
         against_single = excess - (excess * single).sum(-1, keepdims=True)
         gains = jnp.where(weights[None, :, None] > 0, weights[None, :, None] * jnp.exp(-value * against_single), 0)
-        constraint, goal, start, trivial = "multiplier", value, value, gains.sum(1).max() <= 1 + 8 * eps
+        constraint = "multiplier"
+        goal = value
+        start = value
+        trivial = gains.sum(1).max() <= 1 + 8 * eps
 
     state = iterate(excess, weights, constraint, goal, start, trivial | ~valid, tolerance, max_iterations)
-    b, marginal = state.multiplier, jnp.exp(state.logits)[:, None]
+    b = state.multiplier
+    marginal = jnp.exp(state.logits)[:, None]
 
     def normalised(kernel: Array) -> Array:
-        return stored(marginal * kernel / (marginal * kernel).sum(-1, keepdims=True))
+        return unfused(marginal * kernel / (marginal * kernel).sum(-1, keepdims=True))
 
     def measure(probs: Array) -> tuple[Array, Array, Array]:
         return probs, _rates(probs, weights), (weights[None, :, None] * probs * excess).sum()
 
-    probs, rates, loss = measure(stored(jnp.where(trivial, single, normalised(exponents(excess, b)[1]))))
+    probs, rates, loss = measure(unfused(jnp.where(trivial, single, normalised(exponents(excess, b)[1]))))
     if constraint != "multiplier":
         # Short of convergence, mix in the extreme channel until the target holds. Both measures are convex.
         used = loss if constraint == "distortion" else rates.sum()

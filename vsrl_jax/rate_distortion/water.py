@@ -19,7 +19,7 @@ from vsrl_jax.core.errors import InputError, is_concrete
 from vsrl_jax.rate_distortion.channel import Target
 from vsrl_jax.xla import loops
 from vsrl_jax.xla.backends import by_backend
-from vsrl_jax.xla.fusion import LONG, max_over, stored, sum_over, summed_in_blocks
+from vsrl_jax.xla.fusion import LONG, max_over, sum_over, summed_in_blocks, unfused
 from vsrl_jax.xla.lanes import batch_last
 
 
@@ -102,7 +102,7 @@ def fill_at(variances: Array, log_level: Array) -> Fill:
 
     def kernel(variances: Array, log_level: Array) -> tuple[Array, Array, Array, Array]:
         level = jnp.exp(log_level)
-        rates = stored(cell_rates(variances, log_level[None]))
+        rates = unfused(cell_rates(variances, log_level[None]))
         errors = jnp.where(rates == 0, variances, level[None])  # a minimum would split its gradient at a tie
         return level, sum_over(rates, 0), sum_over(errors, 0), -jnp.expm1(-2 * rates)
 
@@ -136,15 +136,16 @@ def log_level_for(variances: Array, kind: str, value: Array) -> Array:
     """The logarithm of the level that meets a target, or NaN if a value is out of range."""
 
     def kernel(variances: Array, value: Array) -> Array:
-        variances = stored(variances)
-        largest, total = max_over(variances, 0), sum_over(variances, 0)
+        variances = unfused(variances)
+        largest = max_over(variances, 0)
+        total = sum_over(variances, 0)
         valid = (max_over(-variances, 0) <= 0) & jnp.isfinite(total) & (value >= 0)
         zero = jnp.zeros(jnp.broadcast_shapes(largest.shape, value.shape), total.dtype)
         if kind == "multiplier":
             log_level = zero - jnp.log(2 * value)
         elif kind == "rate":
             shares = variances / _nonzero(largest)[None]
-            logs = stored(jnp.where(shares > 0, jnp.log(_nonzero(shares)), -jnp.inf))
+            logs = unfused(jnp.where(shares > 0, jnp.log(_nonzero(shares)), -jnp.inf))
             depth = _climb(lambda log, at: jnp.minimum(at - log, 0), -2 * value, logs, zero - 2 * value)
             log_level = jnp.where(largest > 0, jnp.log(_nonzero(largest)) + depth, -jnp.inf)
         else:

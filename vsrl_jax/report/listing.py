@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 
 from vsrl_jax.agents.catalog import AGENTS
 from vsrl_jax.beliefs.catalog import PRIORS
+from vsrl_jax.channels.catalog import CHANNELS
 from vsrl_jax.channels.models.catalog import CODEBOOKS, DISTORTIONS
 from vsrl_jax.core.components import alternatives
 from vsrl_jax.core.errors import unknown
@@ -14,13 +15,14 @@ from vsrl_jax.core.specs import Catalog, parameters
 from vsrl_jax.envs.catalog import ENVS
 from vsrl_jax.experiments.describing.probes import PROBES
 
-_KINDS = {f"{catalog.kind}s": catalog for catalog in (AGENTS, ENVS, PRIORS, PROBES, DISTORTIONS, CODEBOOKS)}
+_KINDS = {f"{catalog.kind}s": catalog for catalog in (AGENTS, ENVS, PRIORS, PROBES, CHANNELS, DISTORTIONS, CODEBOOKS)}
 _MAIN_AGENTS = {
     "vsrl": "Plans for a compression of a posterior sample",
     "psrl": "Plans for the sample itself: the baseline",
     "budget_ucb": "Optimism that knows how many episodes are left",
 }
-_MARGIN, _WIDTH = 19, 79
+_MARGIN = 19
+_WIDTH = 79
 
 
 def _beside(heading: str, text: str) -> str:

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from vsrl_jax.experiments.storage.findings import Finding
+from vsrl_jax.core.grouping import grouped
+from vsrl_jax.experiments.storage.caveats import Caveat
 from vsrl_jax.report.names import Names
-from vsrl_jax.report.statistics import intervals, layout
+from vsrl_jax.report.statistics import intervals
 from vsrl_jax.report.statistics.comparison import PARITY, Comparison, Statistic, relative
 
 ROUGH = "†"
@@ -29,7 +30,9 @@ def baseline_name(comparison: Comparison) -> str:
 
 def statistic_name(comparison: Comparison, indices: Iterable[int], show: Statistic, baseline: str) -> str:
     """What an estimate of some configurations is, for an axis or a caption."""
-    forms = {"total": "Total {}", "final": "Final {} an episode", "ratio": "Total {} relative to {}"}
+    indices = list(indices)
+    units = dict.fromkeys("step" if comparison.in_steps([index]) else "episode" for index in indices)
+    forms = {"total": "Total {}", "final": f"Final {{}} per {' or '.join(units)}", "ratio": "Total {} relative to {}"}
     return forms.get(show, "Total {} less that of {}").format(comparison.measure_name(indices), baseline)
 
 
@@ -40,18 +43,27 @@ def measure_notes(comparison: Comparison) -> list[str]:
 
 
 def final_span(comparison: Comparison) -> str:
-    """Says which episodes are the final ones."""
-    spans = sorted(set(zip(comparison.final_episodes, comparison.episodes, strict=True)))
-    return f"the last {' or '.join(f'{final:,} of {end:,}' for final, end in spans if final)} episodes"
+    """Says which episodes or steps are the final ones."""
+    in_steps = comparison.in_steps(comparison.indices)
+    sizes = comparison.periods if in_steps else [1] * len(comparison.periods)
+    runs = zip(comparison.final_episodes, comparison.episodes, sizes, strict=True)
+    spans = sorted({(final * size, end * size) for final, end, size in runs if final})
+    return (
+        f"the last {' or '.join(f'{final:,} of {end:,}' for final, end in spans)} {'steps' if in_steps else 'episodes'}"
+    )
 
 
 def caption(comparison: Comparison) -> str:
     """Says what the summary's numbers are."""
-    measure, first = comparison.measure_name(comparison.indices), comparison.bounds[0][0] + 1
+    measure = comparison.measure_name(comparison.indices)
+    first = comparison.bounds[0][0] + 1
     sentences = ["Means over seeds, with 95% bootstrap intervals."]
     if first > 1:
         ends = " or ".join(f"{end:,}" for end in sorted(set(comparison.episodes)))
         sentences.append(f"Totals are over episodes {first:,} to {ends}.")
+    if steps := sorted({comparison.steps(i) for i in comparison.indices if comparison.in_steps([i])}):
+        ends = " or ".join(f"{end:,}" for end in steps)
+        sentences.append(f"Continuing tasks end after {ends} steps, and their final {measure} is per step.")
     for show, words in zip(PARITY, ("Ratios to", "Differences from"), strict=True):
         if any(math.isfinite(row[show].mean) for row in comparison.rows):
             sentences.append(f"{words} {baseline_name(comparison)} are paired by seed.")
@@ -77,7 +89,8 @@ def band_caption(comparison: Comparison) -> str:
 
 def seeds_line(comparison: Comparison) -> str:
     """How many seeds the open comparisons would need, or else the closest settled one. Empty if there is none."""
-    kinds, needed = list(map(relative, comparison.measures)), list(map(comparison.seeds_needed, comparison.indices))
+    kinds = list(map(relative, comparison.measures))
+    needed = list(map(comparison.seeds_needed, comparison.indices))
     gaps = [row[kind] for row, kind in zip(comparison.rows, kinds, strict=True)]
     order = sorted((i for i, x in enumerate(gaps) if needed[i] > 0 and math.isfinite(x.mean)), key=lambda i: needed[i])
     if not order:
@@ -85,7 +98,8 @@ def seeds_line(comparison: Comparison) -> str:
     unsettled = [i for i in order if gaps[i].low <= PARITY[kinds[i]] <= gaps[i].high]
     index = unsettled[0] if unsettled else order[-1]
     label = Names(comparison).in_full(index, comparison.labels[index])
-    count, baseline = needed[index], baseline_name(comparison)
+    count = needed[index]
+    baseline = baseline_name(comparison)
     seeds = f"about {float(f'{count:.2g}'):,.0f} seeds" if count < 1e6 else "over a million seeds"
     rule = "to show its gap four times in five, if the gap seen is the true one."
     if not unsettled:
@@ -102,15 +116,15 @@ def _span(numbers: Sequence[str]) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def said_once(findings: Sequence[Finding]) -> list[Finding]:
+def said_once(caveats: Sequence[Caveat]) -> list[Caveat]:
     """Joins warnings that differ only in their numbers into one, which gives each number's range."""
     joined = []
-    for group in layout.grouped((tuple(_NUMBER.split(x.text)[::2]) for x in findings), findings).values():
+    for group in grouped(caveats, lambda caveat: tuple(_NUMBER.split(caveat.text)[::2])).values():
         if len(group) == 1:
             joined += group
             continue
-        columns = zip(*(_NUMBER.split(finding.text) for finding in group), strict=True)
+        columns = zip(*(_NUMBER.split(caveat.text) for caveat in group), strict=True)
         text = "".join(_span(texts) if place % 2 else texts[0] for place, texts in enumerate(columns))
         more = f" and {len(group) - _NAMED:,} more" if len(group) > _NAMED else ""
-        joined.append(Finding("; ".join(f.label for f in group[:_NAMED]) + more, text, any(f.serious for f in group)))
+        joined.append(Caveat("; ".join(f.label for f in group[:_NAMED]) + more, text, any(f.serious for f in group)))
     return joined

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from vsrl_jax.xla.fusion import stored
-from vsrl_jax.xla.lanes import batch_last, trail
+from vsrl_jax.xla.fusion import unfused
+from vsrl_jax.xla.lanes import batch_last, with_trailing_axes
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -25,7 +25,8 @@ def _four_rounds(x: Array, y: Array, rotations: tuple[int, ...]) -> tuple[Array,
     # Jitted, and lax rather than operators, to trace sooner: a run traces this for some twenty shapes.
     for shift in rotations:
         x = lax.add(x, y)
-        left, right = lax.shift_left(y, np.uint32(shift)), lax.shift_right_logical(y, np.uint32(32 - shift))
+        left = lax.shift_left(y, np.uint32(shift))
+        right = lax.shift_right_logical(y, np.uint32(32 - shift))
         y = lax.bitwise_xor(x, lax.bitwise_or(left, right))
     return x, y
 
@@ -39,7 +40,8 @@ def threefry(key0: Array, key1: Array, x: Array, y: Array) -> tuple[Array, Array
     x, y = jnp.broadcast_arrays(lax.add(x, key0), lax.add(y, key1))
     for block in range(1, 6):
         x, y = _four_rounds(x, y, _ROTATIONS[(block - 1) % 2])
-        x, y = lax.add(x, keys[block % 3]), lax.add(y, lax.add(keys[(block + 1) % 3], np.uint32(block)))
+        x = lax.add(x, keys[block % 3])
+        y = lax.add(y, lax.add(keys[(block + 1) % 3], np.uint32(block)))
     return x, y
 
 
@@ -57,13 +59,13 @@ def counters(shape: tuple[int, ...], lanes: int) -> Array:
     """Numbers the elements of an array of `shape` in row-major order, and appends `lanes` axes of length 1."""
     if math.prod(shape) >= 2**32:
         raise ValueError(f"one key gives fewer than 2^32 draws, and shape {shape} needs more")
-    return trail(lax.iota(jnp.uint32, math.prod(shape)).reshape(shape), lanes)
+    return with_trailing_axes(lax.iota(jnp.uint32, math.prod(shape)).reshape(shape), lanes)
 
 
 def random_words(words: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Two uint32 arrays `[*shape, *lanes]` from a key's `words` `[2, *lanes]`."""
-    # Without `stored`, a run compiles a few kernels fewer, but PSRL at horizon 80 is 6% slower.
-    return threefry(*stored(words), jnp.uint32(1), counters(shape, words.ndim - 1))
+    # Without `unfused`, a run compiles a few kernels fewer, but PSRL at horizon 80 is 6% slower.
+    return threefry(*unfused(words), jnp.uint32(1), counters(shape, words.ndim - 1))
 
 
 def _scaled(steps: Array) -> Array:
@@ -87,8 +89,8 @@ def _derive(key: Array, index: Array) -> Array:
 
     def kernel(words: Array, index: Array) -> Array:
         x, y = (jnp.expand_dims(word, rank) for word in threefry(*words, jnp.uint32(0), index))
-        is_first = jnp.expand_dims(trail(np.arange(2) == 0, words.ndim - 1), range(rank))
-        return stored(jnp.where(is_first, x, y))
+        is_first = jnp.expand_dims(with_trailing_axes(np.arange(2) == 0, words.ndim - 1), range(rank))
+        return unfused(jnp.where(is_first, x, y))
 
     return jax.random.wrap_key_data(batch_last(kernel)(key_words(key), index), impl="threefry2x32")
 
@@ -105,9 +107,9 @@ def split(key: Array, count: int = 2) -> Array:
 
 def sample_uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Uniform draws on [0, 1) from `key`, as an array of `shape`."""
-    return batch_last(lambda words: stored(to_uniform(random_words(words, shape)[0])))(key_words(key))
+    return batch_last(lambda words: unfused(to_uniform(random_words(words, shape)[0])))(key_words(key))
 
 
 def sample_normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Standard normal draws from `key`, as an array of `shape`."""
-    return batch_last(lambda words: stored(to_normal(random_words(words, shape)[0])))(key_words(key))
+    return batch_last(lambda words: unfused(to_normal(random_words(words, shape)[0])))(key_words(key))

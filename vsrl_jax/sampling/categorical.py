@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from vsrl_jax.sampling.bits import sample_uniform
 from vsrl_jax.xla.fusion import slices
-from vsrl_jax.xla.lanes import trail
+from vsrl_jax.xla.lanes import with_trailing_axes
 
 SHORT = 8  # a draw from at most so many weights is written out
 
@@ -20,7 +20,8 @@ def invert(weights: Array, uniform: Array) -> Array:
         uniform: On [0, 1). It broadcasts with one slice of `weights`.
     """
     rank = max(weights.ndim - 1, jnp.ndim(uniform))
-    weights, uniform = jnp.expand_dims(weights, range(1, 2 + rank - weights.ndim)), lax.broadcast_to_rank(uniform, rank)
+    weights = jnp.expand_dims(weights, range(1, 2 + rank - weights.ndim))
+    uniform = lax.broadcast_to_rank(uniform, rank)
     if len(weights) <= SHORT:
         *partial, total = itertools.accumulate(slices(weights, 0))
         point = uniform * total
@@ -28,7 +29,7 @@ def invert(weights: Array, uniform: Array) -> Array:
     # A parallel cumulative sum can step up by rounding where the weight is 0, hence the mask.
     edges = jnp.cumsum(weights, 0)
     reached = (weights > 0) & (edges - weights <= (uniform * edges[-1])[None])
-    return jnp.where(reached, trail(jnp.arange(len(weights), dtype=jnp.int32), weights.ndim - 1), 0).max(0)
+    return jnp.where(reached, with_trailing_axes(jnp.arange(len(weights), dtype=jnp.int32), weights.ndim - 1), 0).max(0)
 
 
 def sample_index(key: Array, weights: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The coefficients of the Gamma transform, as printed by benchmarks/fit_gamma.py.
+"""The coefficients of the Gamma transform, as printed by sampling/fit_coefficients.py.
 
 Entry [j][k] multiplies z^j s^(|j - 1| + 2k).
 """

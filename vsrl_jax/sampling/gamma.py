@@ -7,6 +7,7 @@ concentrations from underflowing.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -18,8 +19,9 @@ from jax.typing import ArrayLike
 from vsrl_jax.core.errors import InputError, is_concrete
 from vsrl_jax.sampling.bits import key_words, random_words, to_normal, to_uniform
 from vsrl_jax.sampling.coefficients import COEFFICIENTS
-from vsrl_jax.xla.fusion import max_over, stored, sum_over
-from vsrl_jax.xla.lanes import batch_last
+from vsrl_jax.xla import loops
+from vsrl_jax.xla.fusion import max_over, sum_over, unfused
+from vsrl_jax.xla.lanes import batch_last, in_one_lane
 
 _LONG = 512  # so many draws fill the vectors on their own, if they lie along one axis
 
@@ -41,13 +43,17 @@ def normal_to_log_gamma(z: Array, s: Array) -> Array:
 @jax.jit
 def _log_ratio(words: Array, concentration: Array) -> Array:
     """log(X / (a + 1)) for X ~ Gamma(a). Without the large term log(a + 1), it keeps its precision."""
+    return in_one_lane(_log_ratio_in_lanes, words.ndim - 1, words, concentration)
+
+
+def _log_ratio_in_lanes(words: Array, concentration: Array) -> Array:
     shape = concentration.shape[: concentration.ndim - (words.ndim - 1)]
     first, second = random_words(words, shape)
     boost = jnp.log(1 - to_uniform(second)) / concentration
     ratio = normal_to_log_gamma(to_normal(first), lax.rsqrt(concentration + 1))
     # The floor keeps the draw of a positive concentration apart from that of a zero one.
     positive = ratio + jnp.maximum(boost, jnp.finfo(boost.dtype).min)
-    return stored(jnp.where(concentration > 0, positive, jnp.where(concentration == 0, -jnp.inf, jnp.nan)))
+    return unfused(jnp.where(concentration > 0, positive, jnp.where(concentration == 0, -jnp.inf, jnp.nan)))
 
 
 def _checked(concentration: ArrayLike, rows: bool = False) -> Array:
@@ -97,13 +103,14 @@ def sample_dirichlet(key: Array, concentration: ArrayLike) -> Array:
 def dirichlet_over(axis: int, words: Array, shapes: Array) -> Array:
     """The kernel of `sample_dirichlet`, over any axis and with lanes last."""
     logs = _log_ratio(words, shapes)
-    weights = stored(jnp.exp(logs - jnp.expand_dims(stored(max_over(logs, axis)), axis)) * (shapes + 1))
-    return stored(weights / jnp.expand_dims(stored(sum_over(weights, axis)), axis))
+    weights = unfused(jnp.exp(logs - jnp.expand_dims(unfused(max_over(logs, axis)), axis)) * (shapes + 1))
+    return unfused(weights / jnp.expand_dims(unfused(sum_over(weights, axis)), axis))
 
 
 @jax.jit
 def _dirichlet(words: Array, shapes: Array) -> Array:
-    return batch_last(functools.partial(dirichlet_over, shapes.ndim - 1))(words, shapes)
+    draw = functools.partial(dirichlet_over, shapes.ndim - 1)
+    return batch_last(lambda words, shapes: in_one_lane(draw, words.ndim - 1, words, shapes))(words, shapes)
 
 
 def sample_beta(key: Array, successes: ArrayLike, failures: ArrayLike) -> Array:
@@ -117,10 +124,44 @@ def sample_beta(key: Array, successes: ArrayLike, failures: ArrayLike) -> Array:
     first, second = jnp.broadcast_arrays(_checked(successes), _checked(failures))
     if first.size < _LONG:
         return batch_last(_beta)(key_words(key), first, second)
-    return batch_last(_beta)(key_words(key), stored(first.ravel()), stored(second.ravel())).reshape(first.shape)
+    return batch_last(_beta)(key_words(key), unfused(first.ravel()), unfused(second.ravel())).reshape(first.shape)
 
 
 @jax.jit
 def _beta(words: Array, first: Array, second: Array) -> Array:
     logs = _log_ratio(words, jnp.stack(jnp.broadcast_arrays(first, second)))
-    return stored(1 / (1 + jnp.exp(logs[1] - logs[0]) * ((second + 1) / (first + 1))))
+    return unfused(1 / (1 + jnp.exp(logs[1] - logs[0]) * ((second + 1) / (first + 1))))
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def sample_with_sticks(
+    share_key: Array, stick_key: Array, counts: Array, strength: Array | float, sticks: int, outcomes: int
+) -> tuple[Array, Array]:
+    """Draws from Dirichlet(`strength` / `outcomes` + counts), for `counts` `[..., K]` of some of the outcomes.
+
+    The prior's share is spread over the outcomes by breaking a stick (Sethuraman 1994).
+
+    Returns:
+        Chances `[..., K + sticks]`, and the outcomes `[..., sticks]` that the last of them are of.
+    """
+    *rows, width = counts.shape
+
+    def kernel(share_words: Array, stick_words: Array, shapes: Array, strength: Array) -> tuple[Array, Array]:
+        shares = dirichlet_over(0, share_words, shapes)
+        for_length, for_outcome = random_words(stick_words, (sticks, shapes.shape[1]))
+        kept = unfused(jnp.exp(jnp.log(1 - to_uniform(for_length)) / strength[None, None]))  # Beta(strength, 1)
+
+        def snap(rest: Array, kept: Array) -> tuple[Array, Array]:
+            return rest * kept, rest * (1 - kept)
+
+        rest, pieces = loops.scan(snap, jnp.broadcast_to(shares[-1], (shares[-1] * kept[0]).shape), kept[:-1])
+        seen = jnp.broadcast_to(shares[:-1], (width, *rest.shape))
+        chances = jnp.concatenate([seen, pieces, rest[None]])
+        return unfused(chances), unfused((for_outcome % jnp.uint32(outcomes)).astype(jnp.int32))
+
+    # With the rows along the last axis, even one seed fills the vectors.
+    strength = jnp.asarray(strength, float)
+    size = math.prod(rows)
+    shapes = jnp.concatenate([counts.reshape(size, width).T.astype(float), jnp.full((1, size), strength)])
+    chances, drawn = batch_last(kernel)(key_words(share_key), key_words(stick_key), shapes, strength)
+    return chances.T.reshape(*rows, -1), drawn.T.reshape(*rows, -1)

@@ -1,1 +1,1 @@
-"""The episode loop, for one seed and for a block of them."""
+"""The episode loop, for one seed and for a batch of them."""

@@ -10,7 +10,7 @@ from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.components import component
 from vsrl_jax.mdp.planning import even_greedy_policy
 from vsrl_jax.simulation.episodes import Episode
-from vsrl_jax.simulation.scorers.regret import ExactRegret
+from vsrl_jax.simulation.scorers import ExactRegret
 
 
 @component
@@ -30,8 +30,10 @@ class VisitsProbe:
     """Records `visits`: how many of an episode's steps were taken from each state."""
 
     def __call__(self, episode: Episode) -> dict[str, Array]:
-        steps, states = episode.trajectory, episode.model.spec.states
-        counts = jnp.zeros(states, jnp.int32).at[steps.states[:-1]].add(steps.valid.astype(jnp.int32))
+        steps = episode.trajectory
+        counts = (
+            jnp.zeros(episode.model.spec.states, jnp.int32).at[steps.states[:-1]].add(steps.valid.astype(jnp.int32))
+        )
         return {"visits": counts.astype(float)}
 
 
@@ -40,6 +42,7 @@ class SimpleRegretProbe:
     """Records `simple_regret`: the regret of the best policy for the posterior mean, after each episode."""
 
     def __call__(self, episode: Episode) -> dict[str, Array]:
+        episode.require_resets("simple_regret")
         belief = episode.state.belief if offers(episode.state, HoldsBelief) else episode.state
         if not offers(belief, Belief):
             return {}

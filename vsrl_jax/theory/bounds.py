@@ -21,7 +21,8 @@ _BELLMAN = "the distortion covers all deterministic policies and their values, a
 _Q_STAR = "the distortion is `q_star`"
 _RATIO = "the information ratio is at most `ratio` in every episode"
 _LOSSLESS = "the threshold is 0, and quantising to `width` loses nothing"
-_LEMMA_5, _THEOREM_4 = "Lemma 5", "Theorem 4"
+_LEMMA_5 = "Lemma 5"
+_THEOREM_4 = "Theorem 4"
 
 
 @component

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike
 from vsrl_jax.agents.base import Agent
 from vsrl_jax.beliefs.protocols import Belief
 from vsrl_jax.channels.models.catalog import CODEBOOKS, DISTORTIONS
+from vsrl_jax.channels.models.channel import component_costs
 from vsrl_jax.channels.models.codebooks import Codebook, Problem, Refines
 from vsrl_jax.channels.models.distortions import Distortion
-from vsrl_jax.channels.models.per_component import component_costs
 from vsrl_jax.channels.protocols import HoldsBelief
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.components import component, replace

@@ -39,7 +39,8 @@ def optimal_regret(steps: int) -> float:
     for step in reversed(range(steps)):
         for pulls in range(step + 1):
             first, second = ((np.arange(n + 1) + 1) / (n + 2) for n in (pulls, step - pulls))
-            after_first, after_second = values[pulls + 1], values[pulls]
+            after_first = values[pulls + 1]
+            after_second = values[pulls]
             values[pulls] = np.maximum(
                 after_first[:-1] + first[:, None] * (1 + np.diff(after_first, axis=0)),
                 after_second[:, :-1] + second * (1 + np.diff(after_second, axis=1)),
@@ -55,7 +56,8 @@ def _expected_estimates(truth: np.ndarray, steps: int, means: Means) -> np.ndarr
 
 def _earnings(rng: np.random.Generator, truth: np.ndarray, steps: int, means: Means) -> np.ndarray:
     """`[steps + 1, n]`: what 0, 1, 2, ... pulls of an arm earn, if each pays the posterior mean before it."""
-    shape, pulls = (steps, len(truth)), np.arange(steps)[:, None]
+    shape = (steps, len(truth))
+    pulls = np.arange(steps)[:, None]
     rewards = rng.random(shape) < truth if means == "uniform" else truth + rng.standard_normal(shape)
     seen = rewards.cumsum(0) - rewards
     estimates = (1 + seen) / (2 + pulls) if means == "uniform" else seen / (1 + pulls)
@@ -107,6 +109,7 @@ def regret_floor(arms: int, steps: int, means: Means = "uniform", *, samples: in
         raise unknown("kind of means", means, ("uniform", "gaussian"))
     if (work := int(arms) * int(steps) ** 2 * int(samples)) > MAX_WORK:
         raise InputError(f"arms x steps^2 x samples is {work:.1e}, and the limit is {MAX_WORK:.0e}; use fewer samples")
-    rng, counts = np.random.default_rng(seed), np.diff([*range(0, samples, _BATCH), samples])
+    rng = np.random.default_rng(seed)
+    counts = np.diff([*range(0, samples, _BATCH), samples])
     regrets = np.concatenate([_relaxed_regrets(rng, arms, steps, means, count) for count in counts])
     return Floor(float(regrets.mean()), float(regrets.std(ddof=1)) / math.sqrt(samples))

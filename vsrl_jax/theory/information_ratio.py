@@ -6,7 +6,7 @@ with the same marginal, so an episode tells it about the compressed MDP only thr
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from vsrl_jax.agents.psrl import PSRL
 from vsrl_jax.agents.vsrl import VSRL
 from vsrl_jax.beliefs.finite import FiniteBelief, is_exact_source
 from vsrl_jax.beliefs.protocols import Belief, DrawsEnvironments
-from vsrl_jax.channels.models.channel import CompressingState
+from vsrl_jax.channels.models.channel import CompressingState, ModelChannel
 from vsrl_jax.core.capabilities import offers, require
 from vsrl_jax.core.components import component, select
 from vsrl_jax.core.errors import InputError, check_count
@@ -80,7 +80,8 @@ def _outcome_shape(belief: Belief) -> tuple[int, ...] | None:
     """The digits that number every (true model, states, actions, coin flips), if they are few enough."""
     if not isinstance(belief, FiniteBelief) or not isinstance(belief.models.noise, BernoulliNoise | None):
         return None
-    spec, faces = belief.spec, 1 if belief.models.noise is None else 2
+    spec = belief.spec
+    faces = 1 if belief.models.noise is None else 2
     steps = (spec.states, spec.actions, faces) * spec.horizon
     return shape if math.prod(shape := (len(belief.weights), spec.states, *steps)) <= MAX_ENUMERATED else None
 
@@ -90,7 +91,10 @@ def _enumerated(shape: tuple[int, ...], sources: TabularMDP, weights: Array, pro
 
     def term(number: Array) -> Array:
         digits = jnp.stack(jnp.unravel_index(number, shape))
-        model, states, actions, heads = select(sources, digits[0]), digits[2::3], digits[3::3], digits[4::3]
+        model = select(sources, digits[0])
+        states = digits[2::3]
+        actions = digits[3::3]
+        heads = digits[4::3]
         states = jnp.concatenate([digits[1:2], states])
         trajectory = Trajectory(states, actions, heads, ~jnp.asarray(model.terminal)[states[:-1]])
         cells = step_cells(model, trajectory)
@@ -112,7 +116,7 @@ def _regret(models: Model, weights: Array, policies: Array, marginal: Array) -> 
 
 def _supported(agent: object) -> bool:
     return isinstance(agent, PSRL) or (
-        isinstance(agent, VSRL) and agent.channel == "models" and not agent.per_component
+        isinstance(agent, VSRL) and isinstance(agent.channel, ModelChannel) and not agent.channel.per_component
     )
 
 
@@ -150,25 +154,24 @@ def information(
     belief = state.belief if isinstance(state, CompressingState) else state
     if isinstance(agent, VSRL):
         assert isinstance(state, CompressingState)
-        compression = agent.whole_models.compute(source_key, state, None)
-        sources, weights, codewords = (
-            _weighable(compression.sources),
-            compression.weights,
-            _weighable(compression.codewords),
-        )
+        compression = cast(ModelChannel, agent.channel).compute(source_key, state, None)
+        sources = _weighable(compression.sources)
+        weights = compression.weights
+        codewords = _weighable(compression.codewords)
         probs = compression.channel.probs
     else:
         drawn, weights = belief.source(source_key, samples)
         sources = codewords = _weighable(drawn)
         probs = jnp.eye(len(weights))
-    marginal, policies = (weights[:, None] * probs).sum(0), even_greedy_policy(jax.vmap(optimal_q)(codewords))
-    satisficing, expected = (
-        _regret(codewords, marginal, policies, marginal),
-        _regret(sources, weights, policies, marginal),
-    )
+    marginal = (weights[:, None] * probs).sum(0)
+    policies = even_greedy_policy(jax.vmap(optimal_q)(codewords))
+    satisficing = _regret(codewords, marginal, policies, marginal)
+    expected = _regret(sources, weights, policies, marginal)
 
     is_whole = is_exact_source(belief, len(weights))
-    shape, error, bias = _outcome_shape(belief) if is_whole else None, jnp.zeros(()), jnp.zeros(())
+    shape = _outcome_shape(belief) if is_whole else None
+    error = jnp.zeros(())
+    bias = jnp.zeros(())
     if exact and shape is None:
         raise InputError(
             "enumeration needs a finite belief of no more models than samples, with exact or Bernoulli rewards and "
@@ -181,7 +184,8 @@ def information(
         if offers(belief, DrawsEnvironments):  # the same draws, now with the belief's reward likelihood
             sources = _weighable(jax.vmap(belief.sample_environment)(split(source_key, len(weights))))
         whole, half = jax.vmap(lambda k: _sampled(k, sources, weights, probs, policies))(split(rollout_key, rollouts))
-        gain, error = whole.mean(), whole.std(ddof=1) / math.sqrt(rollouts)
+        gain = whole.mean()
+        error = whole.std(ddof=1) / math.sqrt(rollouts)
         bias = bias if is_whole else half.mean() - gain
 
     unresolved = jnp.where(satisficing**2 < _RESOLUTION, jnp.nan, jnp.inf)
@@ -207,6 +211,7 @@ class InformationProbe:
         check_count("samples", self.samples, 2, 2**12)
 
     def __call__(self, episode: Episode) -> dict[str, Array]:
+        episode.require_resets("information")
         if not _supported(episode.agent):
             return {}
         figures = information(episode.key, episode.agent, episode.state, rollouts=self.rollouts, samples=self.samples)

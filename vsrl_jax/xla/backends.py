@@ -13,7 +13,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from vsrl_jax.xla import loops
-from vsrl_jax.xla.meshes import on_each_device
+from vsrl_jax.xla.fusion import contract
+from vsrl_jax.xla.meshes import on_each_device, split_of
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -21,9 +22,13 @@ Carry = TypeVar("Carry")
 Inputs = TypeVar("Inputs")
 
 # Compile time grows with the stages written out, so a longer scan stays a loop over a few of them at a time.
-_WHOLE_SCAN, _STAGES_A_TRIP = 32, 8
+_WHOLE_SCAN = 32
+_STAGES_A_TRIP = 8
 # A check costs a wait for the host, and passes after the last one needed are wasted: 1.5 of them on average.
 PASSES_A_CHECK = 4
+Step = Callable[[Carry, Inputs], tuple[Carry, Result]]
+
+STEPS_A_CHECK = 32  # a check makes a GPU wait for the host, which costs about as much as one step
 
 
 def by_backend(
@@ -108,3 +113,96 @@ def in_turn_on_cpu(kernel: Callable[[*Arguments], Result]) -> Callable[[*Argumen
         return results, jax.tree.map(lambda _: True, results)
 
     return lambda *arguments: function(*arguments)
+
+
+@custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _over_lanes(size: int, batched: list[object], flags: Array) -> tuple[Array, bool]:
+    if split_of((flags,), batched):  # the devices would have to ask each other, so no stretch is skipped
+        return flags, True
+    return _in_any_lane(flags.any()), False
+
+
+def scan_while(
+    goes_on: Callable[[Carry], Array],
+    step: Step[Carry, Inputs, Result],
+    idle: Step[Carry, Inputs, Result],
+    start: Carry,
+    inputs: Inputs,
+) -> tuple[Carry, Result]:
+    """`lax.scan` of `step` for as long as the carry `goes_on`, and of `idle` after that.
+
+    It stops early also under `vmap`, where a plain `lax.cond` would run both branches to the end.
+
+    Args:
+        goes_on: Once false, it must stay so.
+        step: A costly step.
+        idle: A cheap one, which reads no inputs and changes nothing if it is repeated.
+        start: The first carry.
+        inputs: Arrays with a leading axis of steps.
+    """
+    step = jax.jit(step)  # so that all uses share one trace
+    length = len(jax.tree.leaves(inputs)[0])
+    size = STEPS_A_CHECK
+
+    def either(carry: Carry, one: Inputs) -> tuple[Carry, Result]:
+        def selected() -> tuple[Carry, Result]:
+            return jax.tree.map(lambda x, y: lax.select(goes_on(carry), x, y), step(carry, one), idle(carry, one))
+
+        return by_backend(cpu=lambda: loops.cond(goes_on(carry), step, idle, carry, one), gpu=selected)
+
+    def idle_throughout(carry: Carry, some: Inputs) -> tuple[Carry, Result]:
+        carry, result = idle(carry, jax.tree.map(lambda x: x[0], some))
+        return carry, jax.tree.map(lambda x: jnp.broadcast_to(x, (size, *x.shape)), result)
+
+    def stretch(carry: Carry, some: Inputs) -> tuple[Carry, Result]:
+        return loops.batch_wide_cond(
+            _in_any_lane(goes_on(carry)), lambda *given: loops.scan(either, *given), idle_throughout, carry, some
+        )
+
+    if length <= 2 * STEPS_A_CHECK:
+        return loops.scan(either, start, inputs)
+    odd = length % size  # these come first, where they are least likely to be wasted
+    carry, first = loops.scan(either, start, jax.tree.map(lambda x: x[:odd], inputs))
+    carry, rest = loops.scan(stretch, carry, jax.tree.map(lambda x: x[odd:].reshape(-1, size, *x.shape[1:]), inputs))
+    return carry, jax.tree.map(lambda x, y: jnp.concatenate([x, y.reshape(-1, *y.shape[2:])]), first, rest)
+
+
+def _looked_up(values: Array, places: Array) -> Array:
+    return values.at[places].get(mode="promise_in_bounds")
+
+
+def _at_once(weights: Array, places: Array, values: Array) -> Array:
+    return contract(weights, _looked_up(values, places), 0)
+
+
+def _row_by_row(weights: Array, places: Array, values: Array, is_used: Array) -> Array:
+    """A CPU then reads its memory in order, which is up to 1.7 times as fast, and passes over the empty rows."""
+    rows = jnp.argsort(~is_used, stable=True)
+
+    def add(turn: Array, total: Array) -> Array:
+        return total + weights[rows[turn]] * _looked_up(values, places[rows[turn]])
+
+    return loops.fori_loop(0, is_used.sum(), add, jnp.zeros(weights.shape[1], jnp.result_type(weights, values)))
+
+
+@jax.custom_jvp
+def weighted_lookup(weights: Array, places: Array, values: Array, is_used: Array) -> Array:
+    """sum_k weights[k] x values[places[k]], for rows `[K, n]`. A row that is not `is_used` has weights of 0.
+
+    This is nearly all of the time in a large table.
+    """
+    return by_backend(
+        cpu=lambda: _row_by_row(weights, places, values, is_used), gpu=lambda: _at_once(weights, places, values)
+    )
+
+
+@weighted_lookup.defjvp
+def _derivative(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    weights, places, values, _ = primals
+    by_weights, _, by_values, _ = tangents
+    return weighted_lookup(*primals), _at_once(by_weights, places, values) + _at_once(weights, places, by_values)

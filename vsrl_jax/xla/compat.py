@@ -1,12 +1,15 @@
-"""All that depends on the release of JAX: version switches, experimental imports and XLA flags.
+"""All that depends on the release of JAX: version switches, experimental imports, settings and XLA flags.
 
 A release that drops one may make a run slower, and never stops it.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
@@ -23,6 +26,7 @@ BARRIERS_KEEP_ANY_LAYOUT = _FUSES_LOOPS
 Arrays = TypeVar("Arrays", Array, tuple[Array, Array])
 Result = TypeVar("Result")
 Flags = dict[str, int | str]
+JaxSettings = tuple[tuple[str, object], ...]
 _CPU_FLAGS: Flags = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits, even on a core with AVX-512
 if jax.__version_info__ < (0, 11):
     # YNNPACK's fusion of a sum with the addition after it gives wrong numbers if the lanes share an operand.
@@ -69,6 +73,56 @@ def use_compilation_cache(folder: str | Path) -> None:
     reset_cache()  # JAX looks for the folder only once, and it may have compiled something already
 
 
+@contextlib.contextmanager
+def healing_cache() -> Iterator[None]:
+    """Has JAX replace an entry of its cache that it cannot read, such as one that a kill cut short.
+
+    JAX only warns of it, compiles the program again, and then keeps the file that is there. Its warning names the
+    function and not the file, so all of that function's entries go.
+    """
+    unreadable = r"Error reading persistent compilation cache entry for '(\w+)'"
+    show = warnings.showwarning
+
+    def delete_and_show(message: Warning | str, *where: Any) -> None:
+        if found := re.match(unreadable, str(message)):
+            for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*-cache"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+        show(message, *where)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", unreadable)
+        warnings.showwarning = delete_and_show  # type: ignore[assignment]
+        yield
+
+
+def thread_settings() -> JaxSettings:
+    """This thread's value of each setting, such as `jax.enable_x64`, that a `with` block sets for one thread alone.
+
+    JAX exports each, but no list of them, so they are found by their type.
+    """
+    return tuple((name, item.value) for name, item in vars(jax).items() if isinstance(item, type(jax.debug_nans)))
+
+
+@contextlib.contextmanager
+def with_settings(settings: JaxSettings) -> Iterator[None]:
+    """Gives this thread another's settings."""
+    with contextlib.ExitStack() as stack:
+        for name, value in set(settings) - set(thread_settings()):
+            stack.enter_context(getattr(jax, name)(value))
+        yield
+
+
+def is_eager() -> bool:
+    """Whether `jit` is off, so that an agent's code should see numbers."""
+    return bool(jax.config.values["jax_disable_jit"])
+
+
+def is_debugging() -> bool:
+    """Whether JAX is asked for something that it does only in an ordinary call, and not in one compiled ahead."""
+    return is_eager() or jax.debug_nans.value or jax.debug_infs.value
+
+
 def barrier(x: Arrays) -> Arrays:
     """`x`, behind a barrier that XLA does not fuse across."""
     if _FUSES_LOOPS:
@@ -97,3 +151,8 @@ def as_one_cpu_kernel(function: Callable[[Array], Result]) -> Callable[[Array], 
     kernel = jax.custom_jvp(xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false"))
     kernel.defjvp(functools.partial(jax.jvp, function))  # JAX cannot transpose such a call if it holds a loop
     return kernel
+
+
+def steps_allowed_by(time_limit: object) -> int:
+    """The limit of a Gymnasium `TimeLimit`. Its public `spec` has it only around a registered environment."""
+    return int(vars(time_limit)["_max_episode_steps"])

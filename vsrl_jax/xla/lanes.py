@@ -14,10 +14,11 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
-from vsrl_jax.xla.fusion import stored
+from vsrl_jax.xla.fusion import unfused
 from vsrl_jax.xla.meshes import on_each_device, with_derivative
 
 Result = TypeVar("Result")
+_VECTOR = 16  # numbers in the widest
 
 
 def batch_last(kernel: Callable[..., Result]) -> Callable[..., Result]:
@@ -50,6 +51,23 @@ def _with_lanes(kernel: Callable[..., Result], lanes: int) -> Callable[..., Resu
     return function
 
 
+def in_one_lane(kernel: Callable[..., Array], lanes: int, *arguments: Array) -> Array:
+    """Calls an elementwise `kernel` with its arguments' `lanes` trailing axes merged, if the last is short.
+
+    A CPU vectorises only the last axis. Four posterior samples do not fill it, where seeds times samples do.
+    """
+    shape = jnp.broadcast_shapes(*(x.shape[x.ndim - lanes :] for x in arguments))
+    if lanes < 2 or shape[-1] >= _VECTOR:
+        return kernel(*arguments)
+
+    def merged(x: Array) -> Array:
+        own = x.shape[:-lanes]
+        return unfused(jnp.broadcast_to(x, (*own, *shape)).reshape(*own, -1))
+
+    result = kernel(*map(merged, arguments))
+    return result.reshape(*result.shape[:-1], *shape)
+
+
 def elementwise(kernel: Callable[..., Result], *leading: int) -> Callable[..., Result]:
     """`batch_last` for a kernel that solves many small problems alike. It sees them along one last axis.
 
@@ -63,13 +81,13 @@ def elementwise(kernel: Callable[..., Result], *leading: int) -> Callable[..., R
     def flattened(*arguments: Array) -> Result:
         pairs = [(x, x.shape[:axes]) for x, axes in zip(arguments, leading, strict=True)]
         problems = jnp.broadcast_shapes(*(x.shape[len(own) :] for x, own in pairs))
-        results = kernel(*(stored(jnp.broadcast_to(x, (*own, *problems)).reshape(*own, -1)) for x, own in pairs))
-        return jax.tree.map(lambda x: stored(x).reshape(*x.shape[:-1], *problems), results)
+        results = kernel(*(unfused(jnp.broadcast_to(x, (*own, *problems)).reshape(*own, -1)) for x, own in pairs))
+        return jax.tree.map(lambda x: unfused(x).reshape(*x.shape[:-1], *problems), results)
 
     return batch_last(flattened)
 
 
-def trail(x: ArrayLike, lanes: int) -> Array:
+def with_trailing_axes(x: ArrayLike, lanes: int) -> Array:
     """`x` with `lanes` more axes of length 1 at its end."""
     return jnp.reshape(x, (*jnp.shape(x), *(1,) * lanes))
 
@@ -82,7 +100,8 @@ def pick(table: Array, index: Array, lanes: int) -> Array:
         index: `[*where, *lanes]`, each from 0 to n - 1.
         lanes: The number of trailing batch axes.
     """
-    where, row = index.shape[: index.ndim - lanes], table.shape[1 : table.ndim - lanes]
+    where = index.shape[: index.ndim - lanes]
+    row = table.shape[1 : table.ndim - lanes]
     flat = index.reshape(-1, *(1,) * len(row), *index.shape[len(where) :])
     picked = jnp.take_along_axis(table, flat.astype(jnp.uint32), 0, mode="promise_in_bounds")
     return picked.reshape(*where, *picked.shape[1:])

@@ -10,7 +10,7 @@ import scipy.stats
 from reference import assert_mean, quick_jit
 
 import vsrl_jax as vj
-from vsrl_jax.agents.bandits.ratio import gaps_and_gains, least_ratio
+from vsrl_jax.agents.bandits.ids import gaps_and_gains, least_ratio
 from vsrl_jax.agents.bandits.satisficing import SatisficingState
 from vsrl_jax.core.components import replace
 from vsrl_jax.mdp.protocols import Trajectory

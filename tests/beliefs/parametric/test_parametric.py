@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import assert_mean, quick_jit
-from scipy import stats
+from scipy import special, stats
 
 import vsrl_jax as vj
 from vsrl_jax.beliefs.parametric import moves
+from vsrl_jax.beliefs.parametric.evidence import Evidence
+from vsrl_jax.beliefs.parametric.prior import ParameterPrior
+from vsrl_jax.core.components import replace
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 _spec = importlib.util.spec_from_file_location("queue_model", BENCHMARKS / "study" / "queue_model.py")
@@ -22,11 +25,39 @@ LEVEL = 1e-4
 
 
 def coins(means):
-    return vj.TabularMDP(jnp.ones((1, len(means), 1)), means[None], 0, 1, (0, 1), noise=vj.BernoulliNoise())
+    means = jnp.reshape(means, (1, -1))
+    return vj.TabularMDP(jnp.ones((*means.shape, 1)), means, 0, 1, (0, 1), noise=vj.BernoulliNoise())
 
 
 def bell(given):
     return vj.TabularMDP(jnp.ones((1, 1, 1)), given["mean"][None, None], 0, 1, noise=vj.GaussianNoise(given["scale"]))
+
+
+def meter(levels, noise=1.0):
+    levels = jnp.reshape(levels, (1, -1))
+    return vj.TabularMDP(jnp.ones((*levels.shape, 1)), levels, 0, 1, noise=vj.GaussianNoise(noise))
+
+
+def up_to(bound):
+    """The next state is uniform below the bound."""
+    row = jnp.clip(bound - jnp.arange(12), 0, 1)
+    return vj.TabularMDP(jnp.broadcast_to(row / row.sum(), (12, 1, 12)), np.zeros((12, 1)), 0, 1)
+
+
+def readings(rewards):
+    return {"action": np.zeros(len(rewards), int), "reward": np.asarray(rewards, float)}
+
+
+def assert_moments(points, mean, deviation, effective=256):
+    """A pool's 1,024 points are worth at least a quarter as many independent ones."""
+    points = np.asarray(points, float)
+    np.testing.assert_array_less(np.abs(points.mean(0) - mean) / deviation, 4 / effective**0.5)
+    np.testing.assert_allclose(points.std(0), deviation, rtol=4 / effective**0.5)
+
+
+def on_grid(values, log_weights):
+    weights = special.softmax(log_weights)
+    return weights @ values, np.sqrt(weights @ (values - weights @ values) ** 2)
 
 
 def pulls(actions, rewards):
@@ -133,12 +164,97 @@ def test_it_is_calibrated_at_10_parameters(key):
     belief = queue.belief()
 
     def ranks(key):
-        truth = belief.family.draw(jax.random.fold_in(key, 7))
+        truth = belief.family.prior.draw(jax.random.fold_in(key, 7))
         after = vj.simulate(key, queue.build(truth), vj.PSRL(belief), 20)[0].state
         return (after.points[3::7] < truth[None]).sum(0)
 
     found = np.asarray(jax.jit(lambda keys: jax.lax.map(ranks, keys, batch_size=8))(jax.random.split(key, 600)))
     assert min(stats.chisquare(np.bincount(column, minlength=10)).pvalue for column in found.T) > LEVEL
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("prior", "build", "steps"),
+    [
+        (distrax.Normal(jnp.zeros(2), jnp.array([1e5, 1])), meter, 20),
+        (distrax.Beta(jnp.array([0.5, 1]), jnp.array([1, 20])), coins, 100),
+        (distrax.Uniform(jnp.zeros(2), 1), coins, 100_000),
+    ],
+    ids=["wide", "bounded", "long"],
+)
+def test_it_is_calibrated_on_hard_priors_and_long_data(prior, build, steps, key):
+    belief = vj.ParametricBelief(prior, build)
+
+    def ranks(key):
+        truth_key, reward_key, update_key = jax.random.split(key, 3)
+        truth = belief.family.prior.draw(truth_key)
+        episode = pulls(jnp.arange(steps) % 2, jnp.zeros(steps))
+        episode = episode._replace(rewards=truth[episode.actions])
+        model = replace(build(truth), horizon=steps)
+        after = belief.update(update_key, episode._replace(rewards=model.noise.observe(reward_key, model, episode)))
+        return (after.points[3::7] < truth[None]).sum(0), after.unsettled
+
+    found, unsettled = jax.jit(lambda keys: jax.lax.map(ranks, keys))(jax.random.split(key, 400))
+    assert min(stats.chisquare(np.bincount(column, minlength=10)).pvalue for column in np.asarray(found).T) > LEVEL
+    assert not unsettled.any()
+
+
+def test_a_second_log_adds_to_the_first_and_a_chance_stays_below_1():
+    belief = vj.ParametricBelief(distrax.Normal(0.5, 0.15), coins, log=readings([1] * 50))
+    belief = vj.warm_start(belief, coins(jnp.ones(1)), readings([1] * 10))
+    chances = (np.arange(10_000) + 0.5) / 10_000
+    assert belief.visits.tolist() == [[60]] and belief.pool.max() <= 1
+    assert_moments(belief.pool, *on_grid(chances, stats.norm.logpdf(chances, 0.5, 0.15) + 60 * np.log(chances)))
+
+
+def test_evidence_in_two_parts_is_that_of_the_whole():
+    rewards = np.random.default_rng(0).normal([0] * 5 + [10] * 5)
+    spec = meter(0.0).spec
+    first, second = (Evidence.of_episode(spec, pulls([0] * 5, part)) for part in rewards.reshape(2, 5))
+    both = first.plus(second)
+    np.testing.assert_allclose([both.averages.item(), both.squares.item() / 10], [rewards.mean(), rewards.var()], 1e-5)
+
+
+def test_a_likelihood_ratio_keeps_its_precision_after_ten_million_steps():
+    def model(chance, mean, scale):
+        rows = jnp.broadcast_to(jnp.stack([chance, 1 - chance]), (2, 1, 2))
+        return vj.TabularMDP(rows, jnp.full((2, 1), mean), 0, 1, noise=vj.GaussianNoise(scale))
+
+    def exact(chance, mean, scale):
+        squares = 4e7 + 1e7 * (7 - mean) ** 2
+        return 3e6 * np.log(chance) + 7e6 * np.log1p(-chance) - 1e7 * np.log(scale) - squares / 2 / scale**2
+
+    evidence = Evidence(jnp.array([[[3e6, 7e6]], [[0, 0]]], int), jnp.array([[7.0], [0]]), jnp.array([[4e7], [0]]))
+    one, other = np.float32([[0.3003, 7.001, 2.001], [0.2999, 6.9995, 1.9999]])
+    found = quick_jit(lambda x, y: evidence.log_likelihood(model(*x), model(*y)))(one, other)
+    assert found == pytest.approx(exact(*one.astype(float)) - exact(*other.astype(float)), abs=0.01)
+
+
+@pytest.mark.slow
+def test_tempering_finds_a_narrow_ridge_in_a_very_wide_prior():
+    prior = distrax.Normal(jnp.zeros(3), jnp.array([10, 10, 1e9]))
+    log = {"action": [0, 1] * 10_000, "reward": [3, -5] * 10_000}
+    belief = vj.ParametricBelief(prior, lambda x: meter(jnp.stack([x[0] + x[1], x[2]]), 0.1), log=log)
+    turned = np.asarray(belief.pool, float) @ np.array([[1, 1, 0], [1, -1, 0], [0, 0, 1]])
+    assert_moments(turned, [3, 0, -5], [1e-3, 200**0.5, 1e-3])
+
+
+@pytest.mark.slow
+def test_data_far_out_in_the_priors_tail_are_reached_or_refused():
+    belief = vj.ParametricBelief(distrax.Normal(0.0, 1.0), meter)
+    assert_moments(vj.warm_start(belief, meter(0.0), readings([500] * 99)).pool, 495, 0.1)
+    with pytest.raises(vj.InputError, match="did not reach the posterior"):
+        vj.warm_start(belief, meter(0.0), readings([1e6] * 99))
+    with pytest.warns(vj.ResultWarning, match="did not reach the posterior"):
+        vj.run(meter(1e6), "psrl", prior=belief, seeds=1, episodes=2, progress=False)
+
+
+def test_when_every_particle_is_ruled_out_it_starts_again_with_all_the_data():
+    belief = vj.ParametricBelief(distrax.Normal(3.0, 0.8), up_to)  # state 7 needs a bound five deviations out
+    episodes = stacked(*(pulls([0], [0])._replace(states=jnp.array([0, state])) for state in [0] * 30 + [7]))
+    bounds = np.linspace(7, 8, 10_000)[1:]
+    mean, deviation = on_grid(bounds, stats.norm.logpdf(bounds, 3, 0.8) + np.log(bounds - 7) - 31 * np.log(bounds))
+    assert_moments(particles_after(belief, episodes, 16).ravel(), mean, deviation)
 
 
 @pytest.mark.slow
@@ -166,6 +282,51 @@ def test_an_impossible_episode_is_counted_and_changes_nothing(key):
 class Bare:
     def sample(self, *, seed):
         return jax.random.uniform(seed, (2,))
+
+
+class Exponential:
+    """As in TensorFlow Probability, its formula goes on below its start."""
+
+    def __init__(self, start, claimed_rate=1):
+        self.start = start
+        self.claimed_rate = claimed_rate
+
+    def sample(self, *, seed):
+        return self.start + jax.random.exponential(seed)
+
+    def log_prob(self, value):
+        return -self.claimed_rate * (value - self.start)
+
+
+class LikeNumPyros(Exponential):
+    def sample(self, key, sample_shape=()):
+        return super().sample(seed=key)
+
+    def support(self, value):
+        return value > self.start
+
+
+@pytest.mark.parametrize("given", [Exponential(2.5), LikeNumPyros(2.345678)], ids=["round", "declared"])
+def test_a_bound_that_log_prob_ignores_is_kept(given):
+    density = ParameterPrior(given).log_density
+    assert density(jnp.array([given.start - 1e-6])) == -np.inf < density(jnp.array([given.start + 1e-6]))
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (distrax.Bernoulli(probs=0.5, dtype=float), "continuous.*Bernoulli"),
+        (distrax.ClippedNormal(0.5, 0.17, 0.0, 1.0), "continuous.*ClippedNormal"),
+        ({"rate": distrax.Gamma(0.01, 0.01)}, "rate .Gamma. underflow"),
+        (distrax.MixtureOfTwo(0.99, distrax.Gamma(3.0, 1.0), distrax.Normal(-2.0, 1.0)), "MixtureOfTwo. is NaN"),
+        (Exponential(2.345678), "stop near 2.345"),
+        (Exponential(0, claimed_rate=2), "not the density of its draws"),
+    ],
+    ids=range(6),
+)
+def test_a_prior_that_particles_cannot_move_in_is_refused_by_name(prior, message):
+    with pytest.raises(vj.InputError, match=message):
+        ParameterPrior(prior)
 
 
 UNIT = distrax.Uniform(jnp.zeros(2), 1.0)

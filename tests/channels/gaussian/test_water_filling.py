@@ -1,5 +1,6 @@
 """The water-filling agent's channel, measured from the models that it draws."""
 
+import dataclasses
 import functools
 
 import jax
@@ -12,9 +13,8 @@ from reference import assert_mean, quick_jit, random_mdp
 from scipy import integrate, stats
 
 import vsrl_jax as vj
-from vsrl_jax.channels.gaussian.decoding import least_gap
-from vsrl_jax.channels.gaussian.filled import HEAVY_NATS
-from vsrl_jax.core.components import replace
+from vsrl_jax.channels.gaussian.backups.cells import least_gap
+from vsrl_jax.channels.gaussian.channel import HEAVY_NATS
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def measured(case):
         return channel, channel.backups.guide, truths, jax.vmap(channel.draw)(keys[1], truths), signals
 
     run = quick_jit(measure)
-    return [run(replace(agent, fraction=fraction), jax.random.key(3)) for fraction in (0.3, 0.0, 0.9)]
+    return [run(dataclasses.replace(agent, fraction=fraction), jax.random.key(3)) for fraction in (0.3, 0.0, 0.9)]
 
 
 @pytest.mark.slow

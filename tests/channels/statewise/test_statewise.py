@@ -9,7 +9,8 @@ import pytest
 from reference import assert_mean, mutual_information, q_values, quick_jit, random_mdp
 
 import vsrl_jax as vj
-from vsrl_jax.channels.statewise.actions import decoded
+from vsrl_jax.channels.statewise.multiplier import Past
+from vsrl_jax.channels.statewise.on_demand import OnDemand, term_deviations
 from vsrl_jax.core.components import replace
 from vsrl_jax.simulation.episodes import first_carry
 
@@ -47,36 +48,92 @@ def test_scale_0_has_rate_0_and_is_greedy_on_the_mean_values():
     assert np.array_equal(policies.argmax(-1), states.samples.mean(2).argmax(1))
 
 
-@pytest.mark.parametrize(("given", "scale"), [(0.3, 0.3), (None, np.sqrt(np.log(2)))])
-def test_the_multiplier_is_the_documented_one_and_the_channel_is_near_its_optimum(key, given, scale):
-    env, agent = random_mdp(0), vj.VSRL("gaussian", scale=given, samples=16, fresh=16, budget=12)
-    state = agent.update(key, agent.init(env.spec), env.rollout(key, jnp.full((3, 3, 2), 0.5)))
+@pytest.mark.parametrize("given", [None, pytest.param(0.3, marks=pytest.mark.slow)])
+def test_the_multiplier_is_the_documented_one_and_the_channel_is_near_its_optimum(key, given):
+    env = random_mdp(0, states=4, actions=3)
+    # The log is of the last state, where its last action is seen to be far the worst. The run never goes there.
+    log = {
+        "state": [3] * 9,
+        "action": [0, 0, 0, 0, 1, 1, 2, 2, 2],
+        "reward": [0] * 6 + [-40] * 3,
+        "next_state": [0] * 9,
+    }
+    agent = vj.VSRL(vj.warm_start("gaussian", env, log), scale=given, samples=16, fresh=16, budget=12)
+    steps = vj.Trajectory(*map(jnp.array, ([0, 0, 1, 0], [1, 0, 0], [0.5, -1.0, 1.0], [True] * 3)))
+    earlier = np.array([[0.0] * 4, [1.5] * 4, [50.0] * 4])
+    state = replace(
+        agent.update(key, agent.init(env.spec), steps),
+        past=Past(jnp.asarray(earlier), jnp.arange(3)[:, None, None] == jnp.arange(3)[None, :, None]),
+    )
     channel = quick_jit(agent.compress)(key, state)
-    samples, visits = np.asarray(channel.state.samples, float), np.asarray(state.belief.visits)
+    samples = np.asarray(channel.state.samples, float)
+    visits = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0], [4, 2, 3]])
+    shares = [2 / 3, 1 / 2, 1 / 2, 1 / 2]
     solve = quick_jit(lambda costs, b: vj.blahut_arimoto(costs, multiplier=b, tolerance=1e-5))
-    for stage, place in itertools.product(range(3), repeat=2):
+    for stage, place in itertools.product(range(3), range(4)):
         q = samples[:, :, stage, place]
-        look = (2 * (q - q.mean(0)).var(1) * (visits[place] + 1)).mean()
-        b, regrets = scale * np.sqrt(11 / 3 / look), (q.max(0) - q).T
-        marginal = np.full(2, 0.5)
-        for _ in range(5):
+        contenders = np.unique(q.argmax(0))
+        assert len(contenders) == (2 if place == 3 else 3)
+        variance = np.mean([(q[a] - q[b]).var() / 2 for a, b in itertools.combinations(contenders, 2)])
+        widest = max(earlier[stage, place], variance**0.5)
+        noise = min(variance / np.mean(1 / (visits[place, contenders] + 1)), widest**2)
+        regrets = (q.max(0) - q).T
+        plausible = np.flatnonzero(regrets.min(0) <= regrets.mean(0)[contenders].min())
+        actions = len({*plausible, stage})  # the action with the stage's number has been plausible before
+        b = (given or np.sqrt(2 * np.log(actions) / actions)) * np.sqrt(11 * shares[place] / noise)
+        marginal = np.full(3, 1 / 3)
+        for power in (2, 2, 2, 1, 0):
             probs = marginal * np.exp(-b * regrets)
             probs /= probs.sum(1, keepdims=True)
-            marginal = probs.mean(0) ** 2 / marginal
+            marginal = np.maximum(marginal * (probs.mean(0) / marginal) ** power, 1e-12)
         found = jax.tree.map(lambda x, here=(..., stage, place): x[here], channel.channels)
         np.testing.assert_allclose(found.probs.T, probs, atol=1e-4)
+        assert channel.state.past.widest[stage, place] == pytest.approx(widest, rel=1e-4)
         best = solve(regrets, b)
         assert -1e-4 <= found.rate + b * found.distortion - (best.rate + b * best.distortion) <= found.gap + 1e-4
 
 
-def test_the_decoded_values_are_the_mean_given_the_message():
-    rng = np.random.default_rng(0)
-    samples, probs = rng.normal(size=(3, 5)), rng.dirichlet(np.ones(3), 5).T
-    found = jax.vmap(lambda uniform: decoded(samples, probs, uniform))(rng.uniform(size=3000))
-    means = (probs @ samples.T) / probs.sum(1, keepdims=True)
-    is_of = np.isclose(np.asarray(found)[:, None], means, atol=1e-5).all(2)
-    assert is_of.any(1).all()
-    assert_mean(is_of, probs[:, 0])
+@pytest.mark.parametrize(
+    ("target", "figure", "value"),
+    [("rate", "rate", 0.9), pytest.param("threshold", "distortion", 0.7, marks=pytest.mark.slow)],
+)
+def test_the_agent_meets_a_total_and_records_how_closely(key, target, figure, value):
+    agent = vj.make_agent(f"vsrl:prior=gaussian,channel=statewise,samples=8,{target}={value}")
+    history = quick_jit(lambda key: vj.simulate(key, random_mdp(0), agent, 4)[1])(key)
+    assert (0.98 * value <= history[figure]).all() and (history[figure] <= value * (1 + 1e-4)).all()
+    np.testing.assert_allclose(history["miss"], 1 - history[figure] / value, atol=1e-4)
+    assert (history["multiplier"] > 0).all()
+
+
+def test_the_agents_channel_is_the_kernels(key):
+    agent = vj.VSRL("gaussian", channel="statewise", threshold=0.7, samples=8, fresh=8)
+    channel = quick_jit(agent.compress)(key, agent.init(random_mdp(0).spec))
+    values, found = vj.compress_values(key, jnp.moveaxis(channel.state.samples, 0, -1), threshold=0.7)
+    np.testing.assert_allclose(found.rate, channel.channels.rate, atol=1e-3)
+    np.testing.assert_allclose(values, channel.draw(key, None).q, atol=1e-3)
+
+
+def test_a_total_over_a_large_product_is_refused():
+    with pytest.raises(vj.InputError, match="this product has too many"):
+        vj.VSRL(channel="statewise", rate=1).init(vj.make_env("multi_resolution:components=40,observe=sum").spec)
+
+
+@pytest.mark.parametrize("product", ["", "multi_resolution:components=3,actions=3,horizon=2,planner=additive"])
+def test_the_channels_are_the_same_where_a_square_would_overflow_or_vanish(key, product):
+    env, agent = vj.make_env(product or "random:states=3,horizon=2"), vj.VSRL(samples=8, fresh=4)
+    state = agent.init(env.spec)
+    state = quick_jit(lambda: agent.plan(key, state)[1])()
+
+    def rates(unit):
+        solver = agent.channel._solver(state)
+        if not product:
+            return solver.solve(unit * state.samples, *state.visits.everywhere(), Past())[0].rate
+        channels = OnDemand(solver, unit * state.samples, state.visits, term_deviations(unit * state.samples))
+        return channels.at(jnp.zeros(3, int), 0)[1].rate
+
+    plain, large, small = quick_jit(jax.vmap(rates))(jnp.array([1.0, 2.0**80, 2.0**-80]))
+    assert plain.max() > 0.1
+    np.testing.assert_allclose([large, small], [plain, plain], atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"stage_dependent": True}, {"terminal": [2]}], ids=str)
@@ -223,22 +280,6 @@ def test_samples_limits_the_source_of_a_finite_belief(key):
     agent = vj.VSRL(belief, fraction=0.5, samples=8, codebook="samples")
     assert jax.eval_shape(agent.compress, key, agent.init(belief.spec)).channel.probs.shape == (8, 8)
     assert agent.traits().rate_cap == pytest.approx(np.log(8))
-
-
-@pytest.mark.parametrize(
-    ("options", "channel"),
-    [
-        ("", "statewise"),
-        ("samples=4", "statewise"),
-        ("channel=statewise,multiplier=2", "statewise"),
-        ("multiplier=2", "models"),
-        ("codebook=samples", "models"),
-        ("tolerance=0.1", "models"),
-        ("channel=gaussian", "gaussian"),
-    ],
-)
-def test_options_choose_the_channel(options, channel):
-    assert vj.make_agent(f"vsrl:{options}").channel == channel
 
 
 @pytest.mark.parametrize(

@@ -160,3 +160,14 @@ def test_a_gymnax_environment_that_cannot_run_in_float64_says_so():
         assert play("CartPole-v1")["reward"].dtype == np.float64
         with pytest.raises(vj.InputError, match="does not run in float64"):
             play("UmbrellaChain-bsuite")
+
+
+def test_an_environment_with_no_time_limit_needs_a_horizon(key, gymnax):
+    env, params = gymnax.make("CartPole-v1")
+    endless = params.replace(max_steps_in_episode=jnp.inf)
+    assert vj.simulate(key, vj.from_gymnax(env, endless, 3), "uniform", 1)[1]["episode_length"] == 3
+    for limit in (jnp.inf, -jnp.inf, jnp.nan, 10**12):
+        with pytest.raises(vj.InputError, match="max_steps_in_episode"):
+            vj.from_gymnax(env, params.replace(max_steps_in_episode=limit))
+        with pytest.raises(vj.InputError, match="max_steps_in_episode"):
+            vj.make_env(f"gymnax:id=CartPole-v1,max_steps_in_episode={limit}")

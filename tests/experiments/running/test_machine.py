@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
-from toys import GPU, job, sweep
+from toys import GPU, launch_of, sweep
 
 import vsrl_jax as vj
 from vsrl_jax.experiments.running import batching, machine
@@ -42,7 +42,7 @@ def test_the_limits_of_a_container_are_seen(tmp_path, monkeypatch, membership, f
 def test_a_gpu_without_statistics_and_few_seeds_still_get_checkpoints():
     card = Machine.here([types.SimpleNamespace(platform="gpu", memory_stats=lambda: None)])
     assert card.memory == machine.UNSEEN_GPU_MEMORY
-    assert batching.choose_block(8000, 4, card) == 4 and batching.choose_chunk(8000, 4, 500_000, card) == 10_000
+    assert batching.choose_width(8000, 4, card) == 4 and batching.choose_chunk(8000, 4, 500_000, card) == 10_000
 
 
 def test_the_compiled_program_has_the_last_word_on_memory(tmp_path, monkeypatch):
@@ -52,7 +52,7 @@ def test_the_compiled_program_has_the_last_word_on_memory(tmp_path, monkeypatch)
             return *super().plan(key, state)[:2], {"least": jnp.sort(jnp.arange(1e4) * state.earned[0, 0])[0]}
 
     widths, advance = [], Program.advance
-    monkeypatch.setattr(Program, "advance", lambda self, *x: (widths.append(self.spec.block), advance(self, *x))[1])
+    monkeypatch.setattr(Program, "advance", lambda self, *x: (widths.append(self.spec.width), advance(self, *x))[1])
     monkeypatch.setattr(traces, "footprint", lambda _: 100)  # an estimate that is far too low
     monkeypatch.setattr(Machine, "here", lambda *_: Machine("cpu", 1, 1, 50_000))
     assert sweep(tmp_path / "out", agent=Wide(), seeds=2).finished.all() and widths == [1, 1]
@@ -64,9 +64,9 @@ def test_the_compiled_program_has_the_last_word_on_memory(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("bytes_per_seed", "samples", "block"), [(2**10, 1, 128), (2**24, 1, 8), (2**18, 32, 8), (2**24, 32, 1)]
 )
-def test_a_cpu_block_fills_the_lanes_with_seeds_or_samples(bytes_per_seed, samples, block):
+def test_a_cpu_width_fills_the_lanes_with_seeds_or_samples(bytes_per_seed, samples, block):
     machine = batching.Machine("cpu", devices=1, threads=2, memory=2**32)
-    assert batching.choose_block(bytes_per_seed, 1000, machine, samples) == block
+    assert batching.choose_width(bytes_per_seed, 1000, machine, samples) == block
 
 
 def test_a_seed_too_large_for_one_threads_share_runs_on_fewer_threads(tmp_path, monkeypatch):
@@ -90,12 +90,12 @@ def test_a_seed_too_large_for_one_threads_share_runs_on_fewer_threads(tmp_path, 
 
 
 def test_a_batch_too_large_for_this_machine_is_resumed_in_parts(tmp_path, monkeypatch):
-    large = job(GPU)
-    Folder(tmp_path / "out").note(large.manifest)
-    (pack,), member = large.manifest["packs"], next(iter(large.members.values()))
+    large = launch_of(GPU)
+    Folder(tmp_path / "out").register(large.manifest)
+    (pack,), traced = large.manifest["packs"], next(iter(large.traced.values()))
     whole, widths, advance = sweep(tmp_path / "whole"), set(), Program.advance
-    monkeypatch.setattr(Program, "advance", lambda self, *x: (widths.add(self.spec.block), advance(self, *x))[1])
-    monkeypatch.setattr(Machine, "here", lambda *_: Machine("cpu", 1, 1, 5 * member.bytes_per_lane(pack["varying"])))
+    monkeypatch.setattr(Program, "advance", lambda self, *x: (widths.add(self.spec.width), advance(self, *x))[1])
+    monkeypatch.setattr(Machine, "here", lambda *_: Machine("cpu", 1, 1, 5 * traced.bytes_per_lane(pack["varying"])))
     monkeypatch.setattr(Program, "bytes_per_lane", lambda _: 0)  # so that the estimate alone decides
     np.testing.assert_allclose(sweep(tmp_path / "out").regret, whole.regret, 1e-6)
     assert widths == {5} and [batch.size for batch in Folder(tmp_path / "out").store.batches()] == [9]

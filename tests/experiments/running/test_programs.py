@@ -8,7 +8,7 @@ import toys
 from toys import Fixed, run
 
 import vsrl_jax as vj
-from vsrl_jax.experiments.running import execute
+from vsrl_jax.experiments.running import playing
 from vsrl_jax.experiments.running.programs import program_for
 
 
@@ -39,7 +39,7 @@ def test_the_shortest_program_is_traced_first_and_then_the_longest(monkeypatch):
         sizes.append(spec.trace.fingerprint.operations)
         return program_for(spec)
 
-    monkeypatch.setattr(execute, "program_for", note)
+    monkeypatch.setattr(playing, "program_for", note)
     vj.run("bandit:arms=2", ["psrl", "greedy", "uniform"], seeds=1, episodes=1, progress=False)
     assert sizes[0] < sizes[2] < sizes[1]
 

@@ -131,9 +131,9 @@ def test_an_environment_that_gained_options_merges_with_format_1(tmp_path):
 def test_results_load_without_jax():
     script = """
 import sys, vsrl_jax as vj
-from vsrl_jax.experiments.storage.findings import findings
+from vsrl_jax.experiments.storage.caveats import caveats_of
 for path in sys.argv[1:]:
-    findings(vj.load(path))
+    caveats_of(vj.load(path))
 assert "jax" not in sys.modules
 """
     folders = [FIXTURES / name for name in ("a48df26", "format-1-unfinished", "format-3", "format-3-unfinished")]

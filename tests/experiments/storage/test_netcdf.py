@@ -2,8 +2,10 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 from toys import sweep
@@ -58,3 +60,17 @@ def test_copies_open_and_a_cut_file_does_not(first, tmp_path):
     (tmp_path / "cut.nc").write_bytes((first / "results.nc").read_bytes()[:-200])
     with pytest.raises(vj.InputError, match="damaged"):
         vj.load(tmp_path / "cut.nc")
+
+
+def test_no_file_is_renamed_while_it_is_open(out, monkeypatch):
+    """Windows refuses that."""
+    monkeypatch.setattr(netcdf, "_SMALL", 0)
+    replace = Path.replace
+
+    def strict(path, target):
+        assert not {str(path), str(target)} & {file.path for file in psutil.Process().open_files()}
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", strict)
+    with sweep(out, seeds=6) as results:
+        assert results.regret.notnull().all()

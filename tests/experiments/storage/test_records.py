@@ -81,3 +81,9 @@ def test_probes_show_what_was_modelled_and_the_model_that_was_played():
     np.testing.assert_allclose(nothing.played_rewards[0], 0.5, atol=1e-5)  # the prior's mean
     assert np.ptp(nothing.sampled_rewards[0].values) > 0.01 and uniform.played_rewards.isnull().all()
     assert nothing.played_transitions.shape == (2, 1, 3, 1)
+
+
+@pytest.mark.parametrize("probe", ["information", "modelled", "models", "parameters", "simple_regret"])
+def test_a_probe_that_no_agent_can_supply_is_refused(probe):
+    with pytest.raises(vj.InputError, match=f"supply the probe '{probe}'"):
+        run(probes=["visits", probe])

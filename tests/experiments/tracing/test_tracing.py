@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
-from toys import TWO_CORES, Fixed, job, run, working_set
+from toys import TWO_CORES, Fixed, launch_of, run, working_set
 
 import vsrl_jax as vj
 from vsrl_jax.experiments.describing.configs import configure
@@ -13,7 +13,7 @@ from vsrl_jax.experiments.describing.experiment import Experiment
 from vsrl_jax.experiments.running import batching
 from vsrl_jax.experiments.running.programs import Program
 from vsrl_jax.experiments.tracing import jaxprs
-from vsrl_jax.experiments.tracing.footprint import footprint
+from vsrl_jax.experiments.tracing.jaxprs import footprint
 
 
 def test_a_fingerprint_sees_every_constant_and_no_order():
@@ -41,7 +41,7 @@ def test_agents_that_options_cannot_tell_apart_get_their_own_results():
 
         return Twin()
 
-    entries = job(agent=[made(0), made(1), made(0)]).manifest["configs"]
+    entries = launch_of(agent=[made(0), made(1), made(0)]).manifest["configs"]
     assert entries[0]["key"] == entries[2]["key"] != entries[1]["key"]
 
 
@@ -53,7 +53,7 @@ def test_memory_is_read_from_the_program(monkeypatch):
 
     monkeypatch.delattr(Program, "compile")
     with pytest.raises(vj.InputError, match=r"one seed of Hungry needs about \d+\.\d GB"):
-        job(agent=Hungry())
+        launch_of(agent=Hungry())
     drawn = configure(Experiment(["random:states=100,actions=5,horizon=2"], ["uniform"]))[0]
     assert working_set(drawn) >= 4 * 100 * 5 * 100  # the true model's transitions
 
@@ -66,7 +66,7 @@ def test_pairs_that_are_only_summed_take_no_memory():
 
     assert of(lambda pairs: pairs.sum(0)) < 40_000 and of(lambda pairs: jnp.sort(pairs).sum(0)) >= 4_000_000
     (config,) = configure(Experiment(["riverswim"], ["vsrl"]))
-    assert batching.choose_block(working_set(config), 256, TWO_CORES, 32) == 8
+    assert batching.choose_width(working_set(config), 256, TWO_CORES, 32) == 8
 
 
 def test_an_agents_numbers_count_where_its_options_do_not_show_them(tmp_path):

@@ -12,7 +12,7 @@ from reference import assert_mean, quick_jit
 import vsrl_jax as vj
 from vsrl_jax.core.components import replace
 from vsrl_jax.mdp.policies import RandomPolicy
-from vsrl_jax.mdp.products.additive import additive_policy
+from vsrl_jax.mdp.products.planning import additive_policy
 
 SMALL = "multi_resolution:components=3,actions=3,horizon=3"
 LARGE = "multi_resolution:observe=sum,components="

@@ -17,6 +17,15 @@ def results():
     return vj.run("gridworld:map=[S#2,..G],horizon=4", agents, **settings)
 
 
+def test_a_map_of_one_episode():
+    results = vj.run("gridworld:map=[SG],horizon=3", "uniform", seeds=2, episodes=3, probes="visits", progress=False)
+    drawn = vj.plot.map(results, record="visits", episodes=2, ax=Figure().subplots()).images[0].get_array()
+    np.testing.assert_allclose(drawn[0], results.visits[0].sel(episode=2).mean("seed"))
+    for episodes in (0, 4, 1.5, "2", (1, 2, 3), (1, None), slice(1, 2)):
+        with pytest.raises(vj.InputError, match="episodes must"):
+            vj.plot.map(results, record="visits", episodes=episodes)
+
+
 @pytest.mark.slow
 def test_a_map_shows_each_states_mean_in_its_cell(results):
     axes = vj.plot.map(results, "psrl", "visits", ax=Figure().subplots(1, 2))

@@ -35,7 +35,7 @@ def test_runs_of_several_lengths_keep_their_own_totals_ends_and_baselines(length
     for name in ("ratio", "ratio_high", "final_regret", "final_episodes"):
         np.testing.assert_allclose(table[name], np.concatenate([vj.summary(part)[name] for part in runs]))
     assert table.episodes.tolist() == np.repeat(lengths, 2).tolist() and set(table.environment) == {"bandit"}
-    assert Comparison(joined(*runs)).findings() == []
+    assert Comparison(joined(*runs)).run_caveats() == []
 
 
 def test_the_length_of_the_runs_is_an_axis():

@@ -12,12 +12,11 @@ from made_up import config
 from scipy import stats
 
 import vsrl_jax as vj
-from vsrl_jax.experiments.storage.findings import Finding
-from vsrl_jax.report import notes
+from vsrl_jax.experiments.storage.caveats import Caveat
+from vsrl_jax.report import grids, notes
+from vsrl_jax.report.numbers import column_text, interval_text
 from vsrl_jax.report.statistics.comparison import Comparison
 from vsrl_jax.report.statistics.intervals import Estimate, estimate, ratio_of_sums, seeds_needed
-from vsrl_jax.report.tables import grids
-from vsrl_jax.report.tables.numbers import column_text, interval_text
 
 AGENTS = [config("psrl"), config("ucbvi", scale=2), config("greedy", scale=0.5)]
 GRID = [config(a, env, s * k) for env, k in (("bandit", 1), ("chain", 9)) for a, s in (("psrl", 1), ("ucbvi", k + 1))]
@@ -241,10 +240,10 @@ def test_tuned_agents_are_matched_across_environments_and_edges_are_flagged():
 
 def test_a_repeated_warning_is_said_once():
     repeats = [
-        Finding(label, f"in {n:,} of 2,000 records it stopped")
+        Caveat(label, f"in {n:,} of 2,000 records it stopped")
         for label, n in zip("abcd", (9, 1200, 30, 9), strict=True)
     ]
-    said = list(map(str, notes.said_once([*repeats, Finding("e", "3 seeds are missing")])))
+    said = list(map(str, notes.said_once([*repeats, Caveat("e", "3 seeds are missing")])))
     assert said == ["a; b; c and 1 more: in 9 to 1,200 of 2,000 records it stopped", "e: 3 seeds are missing"]
 
 

@@ -1,20 +1,18 @@
 """What the bandit agents share."""
 
-import dataclasses
-from typing import Protocol
+from typing import Protocol, cast
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from vsrl_jax.agents.base import BeliefAgent, UnusedKey
-from vsrl_jax.agents.traits import Traits
 from vsrl_jax.beliefs.protocols import Belief
 from vsrl_jax.core.capabilities import offers
-from vsrl_jax.core.components import component
-from vsrl_jax.core.errors import InputError, check_count
-from vsrl_jax.mdp.protocols import Plannable, Spec
+from vsrl_jax.core.errors import InputError
+from vsrl_jax.mdp.actions import allowed_in
+from vsrl_jax.mdp.protocols import Plannable, Spec, reward_unit
 from vsrl_jax.mdp.tabular import TabularMDP
-from vsrl_jax.mdp.units import reward_unit
 
 
 def check_bandit(agent: str, spec: Spec) -> None:
@@ -38,33 +36,24 @@ def unit_in(belief: Belief) -> Array | float:
 def arm_means(model: Plannable) -> Array:
     """The mean reward of each arm of a bandit `model`, `[A]`."""
     # Reading the rewards alone lets the compiler drop the draws of the transitions.
-    return (model.rewards if isinstance(model, TabularMDP) else model.optimal_q()).ravel()
+    is_plain = isinstance(model, TabularMDP) and model.allowed is None
+    return (cast(TabularMDP, model).rewards if is_plain else model.optimal_q()).ravel()
 
 
-@component
-class SamplingAgent(BeliefAgent[Belief]):
-    """A base for bandit agents that take expectations over posterior samples.
+def _allowed_arms(belief: Belief) -> np.ndarray | None:
+    allowed = allowed_in(belief.spec) if offers(belief, _HasSpec) else None
+    return None if allowed is None else np.ravel(allowed)
 
-    Attributes:
-        samples: N, the posterior samples drawn at each step. A finite belief with no more models gives them all.
-    """
 
-    _: dataclasses.KW_ONLY
-    samples: int = 64
+def sampled_means(key: Array, belief: Belief, samples: int) -> tuple[Array, Array]:
+    """The allowed arms' means in each of so many posterior samples, `[N, A]`, and the samples' weights `[N]`."""
+    models, weights = belief.source(key, samples)
+    means = jax.vmap(arm_means)(models)
+    allowed = _allowed_arms(belief)
+    return means if allowed is None else means[:, allowed], weights
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("samples", self.samples)
 
-    def traits(self) -> Traits:
-        return Traits(takes_prior=True, samples=self.samples)
-
-    def init(self, spec: Spec, key: UnusedKey = None) -> Belief:
-        """The prior belief. Anything but a bandit is refused."""
-        check_bandit(type(self).__name__.lower(), spec)
-        return super().init(spec)
-
-    def draw(self, key: Array, belief: Belief) -> tuple[Array, Array]:
-        """The arms' means in each sample, `[N, A]`, and the samples' weights `[N]`."""
-        models, weights = belief.source(key, self.samples)
-        return jax.vmap(arm_means)(models), weights
+def over_all_arms(policy: Array, belief: Belief) -> Array:
+    """A policy `[1, 1, A]`, from one over the allowed arms."""
+    allowed = _allowed_arms(belief)
+    return policy if allowed is None else jnp.where(allowed[None, None], policy[..., allowed.cumsum() - 1], 0)

@@ -6,9 +6,9 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.agents.bandits.base import SamplingAgent, unit_in
-from vsrl_jax.agents.bandits.ratio import best_arm, gaps_and_gains, least_ratio
-from vsrl_jax.agents.base import Info
+from vsrl_jax.agents.bandits.base import check_bandit, over_all_arms, sampled_means, unit_in
+from vsrl_jax.agents.bandits.ids import best_arm, gaps_and_gains, least_ratio
+from vsrl_jax.agents.base import BeliefAgent, Info
 from vsrl_jax.agents.traits import Traits
 from vsrl_jax.beliefs.finite import rate_cap
 from vsrl_jax.beliefs.protocols import Belief, belief_info
@@ -16,6 +16,7 @@ from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import component, fill_in
 from vsrl_jax.core.errors import InputError, check_count, check_number
 from vsrl_jax.mdp.policies import AnyPolicy, void_if
+from vsrl_jax.mdp.protocols import Spec
 from vsrl_jax.rate_distortion.batched import solve_each
 from vsrl_jax.rate_distortion.channel import Target
 from vsrl_jax.rate_distortion.solver import MAX_ITERATIONS, TOLERANCE, check_solver, solve
@@ -25,10 +26,11 @@ _LEAST_RATIO = 1e-8  # the ratio is 0 once all samples agree on the best arm
 
 
 @component
-class TargetArmAgent(SamplingAgent):
+class TargetArmAgent(BeliefAgent[Belief]):
     """A base for agents that learn about a good enough arm, chosen by a channel from samples to all arms.
 
     Attributes:
+        samples: N, the posterior samples drawn at each step. A finite belief with no more models gives them all.
         multiplier: b. The channel has the least rate + b x squared regret. Without it, b adapts: it is the step's
             number over the least variance-based information ratio, with regret in units of the rewards' scale.
         growing: Whether the adaptive b has the step's number in it (ours). Its source's has not, and gets stuck.
@@ -38,6 +40,7 @@ class TargetArmAgent(SamplingAgent):
     """
 
     _: dataclasses.KW_ONLY
+    samples: int = 64
     multiplier: float | None = None
     growing: bool = True
     passes: int | None = None
@@ -46,6 +49,7 @@ class TargetArmAgent(SamplingAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_count("samples", self.samples)
         check_number("multiplier", self.multiplier, 0)
         asks_for_a_gap = self.tolerance is not None or self.max_iterations is not None
         if self.passes is not None and asks_for_a_gap:
@@ -69,7 +73,13 @@ class TargetArmAgent(SamplingAgent):
             ("passes", _PASSES) if self.multiplier is None else ("tolerance", TOLERANCE),
         )
         shown = (("growing", True),) if self.growing and self.multiplier is None else ()
-        return super().traits()._replace(rate_cap=rate_cap(self.prior, self.samples), usual=usual, shown=shown)
+        cap = rate_cap(self.prior, self.samples)
+        return Traits(takes_prior=True, rate_cap=cap, samples=self.samples, shown=shown, usual=usual)
+
+    def initial_state(self, spec: Spec) -> Belief:
+        """The prior belief. Anything but a bandit is refused."""
+        check_bandit(type(self).__name__.lower(), spec)
+        return super().initial_state(spec)
 
     def channel(self, belief: Belief, clock: Clock | None, means: Array, weights: Array) -> tuple[Array, Info]:
         """The channel `[N, A]` from samples of the arms' `means` `[N, A]`, with their `weights` `[N]`, to a target arm.
@@ -105,10 +115,11 @@ class BLASTS(TargetArmAgent):
     """
 
     def plan(self, key: Array, state: Belief, clock: Clock | None = None) -> tuple[AnyPolicy, Belief, Info]:
-        means, weights = self.draw(key, state)
+        means, weights = sampled_means(key, state, self.samples)
         channel, figures = self.channel(state, clock, means, weights)
         # Drawing a sample, and then an arm from its row, is drawing from the channel's marginal.
-        return (weights[:, None] * channel).sum(0)[None, None], state, figures | belief_info(state)
+        policy = over_all_arms((weights[:, None] * channel).sum(0)[None, None], state)
+        return policy, state, figures | belief_info(state)
 
 
 @component
@@ -119,8 +130,8 @@ class BLAIDS(TargetArmAgent):
     """
 
     def plan(self, key: Array, state: Belief, clock: Clock | None = None) -> tuple[AnyPolicy, Belief, Info]:
-        means, weights = self.draw(key, state)
+        means, weights = sampled_means(key, state, self.samples)
         channel, figures = self.channel(state, clock, means, weights)
         mixture = least_ratio(*gaps_and_gains(means, weights, channel))
-        policy = void_if(jnp.isnan(mixture.ratio), mixture.policy(means.shape[1]))
+        policy = void_if(jnp.isnan(mixture.ratio), over_all_arms(mixture.policy(means.shape[1]), state))
         return policy, state, figures | belief_info(state) | {"variance_ratio": mixture.ratio}

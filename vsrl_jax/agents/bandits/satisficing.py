@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vsrl_jax.agents.bandits.base import arm_means, check_bandit, unit_in
-from vsrl_jax.agents.base import BeliefAgent, Info, UnusedKey
+from vsrl_jax.agents.base import BeliefAgent, Info
 from vsrl_jax.beliefs.protocols import Belief, belief_info
 from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import component
@@ -42,7 +42,7 @@ class SatisficingTS(BeliefAgent[SatisficingState]):
         super().__post_init__()
         check_number("epsilon", self.epsilon, 0)
 
-    def init(self, spec: Spec, key: UnusedKey = None) -> SatisficingState:
+    def initial_state(self, spec: Spec) -> SatisficingState:
         """The prior belief, with no arm tried. Anything but a bandit is refused."""
         check_bandit("satisficing_ts", spec)
         return SatisficingState(self.model_prior.init(spec), jnp.full(spec.actions, spec.actions, jnp.int32))

@@ -20,14 +20,13 @@ from vsrl_jax.core.clock import Clock
 from vsrl_jax.core.components import assign, component, replace, select
 from vsrl_jax.core.discounting import discount_of
 from vsrl_jax.core.errors import InputError, check_count, check_number
+from vsrl_jax.mdp.actions import dithered, ranked_last
 from vsrl_jax.mdp.policies import AnyPolicy
-from vsrl_jax.mdp.protocols import Spec, Steps
-from vsrl_jax.mdp.units import reward_unit
+from vsrl_jax.mdp.protocols import Spec, Steps, reward_unit
 from vsrl_jax.sampling.bits import fold_in, sample_uniform, split
 from vsrl_jax.xla import loops
-from vsrl_jax.xla.backends import by_backend
-from vsrl_jax.xla.fusion import stored
-from vsrl_jax.xla.stopping import scan_while
+from vsrl_jax.xla.backends import by_backend, scan_while
+from vsrl_jax.xla.fusion import unfused
 
 _MOST_WEIGHTS = 2**31 - 1  # that one draw can number
 
@@ -88,11 +87,6 @@ class DQNState:
         return ViewedEnsemble(self.training.networks, self.priors, self.view, self.unit)
 
 
-def dithered(chances: Array, epsilon: float) -> Array:
-    """Chances `[..., actions]`, of which a share `epsilon` is spread evenly."""
-    return (1 - epsilon) * chances + epsilon / chances.shape[-1]
-
-
 @component
 class GreedyRule:
     """Takes the best action of an ensemble of one, and shares out ties."""
@@ -100,10 +94,10 @@ class GreedyRule:
     member: Ensemble
     epsilon: float
 
-    def chances(self, inputs: Array) -> Array:
-        q = stored(self.member.values(inputs)[:, 0])
+    def chances(self, inputs: Array, allowed: Array | None = None) -> Array:
+        q = unfused(ranked_last(self.member.values(inputs)[:, 0], allowed))
         best = jnp.where(jnp.isfinite(q), q == q.max(-1, keepdims=True), jnp.nan)
-        return dithered(best / best.sum(-1, keepdims=True), self.epsilon)
+        return dithered(best / best.sum(-1, keepdims=True), self.epsilon, allowed)
 
 
 def _repeated(step: Callable[[Training], Training], start: Training, count: Array, most: int) -> Training:
@@ -111,7 +105,8 @@ def _repeated(step: Callable[[Training], Training], start: Training, count: Arra
     step = jax.jit(step)  # so that the two versions share one trace
 
     def together() -> Training:
-        last, trips = start.steps + count, jnp.arange(most)
+        last = start.steps + count
+        trips = jnp.arange(most)
         return scan_while(
             lambda now: now.steps < last, lambda now, _: (step(now), None), lambda now, _: (now, None), start, trips
         )[0]
@@ -236,9 +231,12 @@ def _check_size(members: int, widths: tuple[int, ...]) -> None:
 
 def _transitions(state: DQNState, trajectory: Steps, past_horizon: bool = False) -> Transitions:
     """An episode's steps, with the prior networks' values of them."""
-    inputs, actions = state.view.inputs(trajectory), trajectory.actions
+    inputs = state.view.inputs(trajectory)
+    actions = trajectory.actions
     priors = jnp.moveaxis(outputs(state.priors, inputs), -1, 0)
     of_taken = priors[jnp.arange(len(actions)), :, actions]
+    if (allowed := state.view.allowed_at(inputs)) is not None:  # so that no target counts on a forbidden action
+        priors = jnp.where(allowed[:, None], priors, -1e30)
     is_last = jnp.arange(len(actions)) == len(actions) - 1
     continues = state.view.continues(trajectory) & (past_horizon | ~is_last)
     rewards = trajectory.rewards / state.unit

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from vsrl_jax.agents.base import Info
-from vsrl_jax.agents.neural.boot_dqn import BootDQN, DQNState, Ensemble, dithered
+from vsrl_jax.agents.neural.boot_dqn import BootDQN, DQNState, Ensemble
 from vsrl_jax.agents.neural.views import Rule
 from vsrl_jax.agents.traits import Traits
 from vsrl_jax.core.components import component
 from vsrl_jax.core.errors import check_number
+from vsrl_jax.mdp.actions import dithered, ranked_last
 from vsrl_jax.mdp.protocols import Steps
 from vsrl_jax.rate_distortion.channel import Channel, Target
 from vsrl_jax.rate_distortion.solver import MAX_ITERATIONS, check_solver, solve
-from vsrl_jax.xla.fusion import stored
+from vsrl_jax.xla.fusion import unfused
 
 
 @component
@@ -46,10 +47,12 @@ class RDDQN(BootDQN):
     def traits(self) -> Traits:
         return super().traits()._replace(shown=(("multiplier", False),))
 
-    def channels(self, q: Array) -> Channel:
+    def channels(self, q: Array, allowed: Array | None = None) -> Channel:
         """One for each state, from action values `[states, members, actions]`."""
-        q, target = stored(q), Target("multiplier", self.multiplier)
-        costs, weights = (q.max(-1, keepdims=True) - q) ** 2, jnp.ones(self.members)
+        q = unfused(ranked_last(q, None if allowed is None else allowed[:, None]))
+        target = Target("multiplier", self.multiplier)
+        costs = (q.max(-1, keepdims=True) - q) ** 2
+        weights = jnp.ones(self.members)
         return jax.vmap(lambda costs: solve(costs, weights, target, self.tolerance, self.max_iterations))(costs)
 
     def rule(self, ensemble: Ensemble, member: Array) -> Rule:
@@ -57,8 +60,10 @@ class RDDQN(BootDQN):
 
     def review(self, state: DQNState, trajectory: Steps) -> Info:
         """The channels at the states where it acted."""
-        valid, q = trajectory.valid, state.ensemble.values(state.view.inputs(trajectory)[:-1])
-        channels = self.channels(jnp.where(valid[:, None, None], q, 0))  # equal values take the solver no pass
+        valid = trajectory.valid
+        inputs = state.view.inputs(trajectory)[:-1]
+        q = jnp.where(valid[:, None, None], state.ensemble.values(inputs), 0)  # equal values take the solver no pass
+        channels = self.channels(q, state.view.allowed_at(inputs))
         played = jnp.maximum(valid.sum(), 1)
         means = {"rate": channels.rate.sum() / played, "distortion": state.unit**2 * channels.distortion.sum() / played}
         return means | {"gap": channels.gap.max(), "status": channels.status.max()}
@@ -72,5 +77,6 @@ class CompressedRule:
     ensemble: Ensemble
     member: Array
 
-    def chances(self, inputs: Array) -> Array:
-        return dithered(self.agent.channels(self.ensemble.values(inputs)).probs[:, self.member], self.agent.epsilon)
+    def chances(self, inputs: Array, allowed: Array | None = None) -> Array:
+        channels = self.agent.channels(self.ensemble.values(inputs), allowed)
+        return dithered(channels.probs[:, self.member], self.agent.epsilon, allowed)

@@ -8,7 +8,7 @@ from jax import Array
 
 from vsrl_jax.sampling.bits import key_words, random_words
 from vsrl_jax.xla.backends import by_backend
-from vsrl_jax.xla.lanes import trail
+from vsrl_jax.xla.lanes import with_trailing_axes
 
 
 class Transitions(NamedTuple):
@@ -60,7 +60,9 @@ class Replay(NamedTuple):
 
         def selected(rows: Array, new: Array) -> Array:
             order = (jnp.arange(capacity) - self.position) % capacity
-            return jnp.where(trail(order < kept, rows.ndim - 1), new.at[skipped + order].get(mode="clip"), rows)
+            return jnp.where(
+                with_trailing_axes(order < kept, rows.ndim - 1), new.at[skipped + order].get(mode="clip"), rows
+            )
 
         def written(rows: Array, new: Array) -> Array:
             return by_backend(rows, jnp.asarray(new, rows.dtype), cpu=scattered, gpu=selected)

@@ -10,17 +10,19 @@ from jax.typing import ArrayLike
 
 from vsrl_jax.core.components import component
 from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.core.static import Constant
 from vsrl_jax.envs.worlds.protocols import WorldSpec, WorldTrajectory
+from vsrl_jax.mdp.actions import allowed_in
 from vsrl_jax.mdp.policies import AnyPolicy
-from vsrl_jax.mdp.protocols import Spec, Steps
+from vsrl_jax.mdp.protocols import MDPSpec, Spec, Steps
 from vsrl_jax.sampling.categorical import sample_index
 
 
 class Rule(Protocol):
     """How an agent acts in one episode. It is a pytree."""
 
-    def chances(self, inputs: Array) -> Array:
-        """Of each action, `[batch, actions]`. They are NaN if the networks are."""
+    def chances(self, inputs: Array, allowed: Array | None = None) -> Array:
+        """Of each action, `[batch, actions]`, with none for those that are not `allowed`. NaN if the networks are."""
 
 
 @component
@@ -65,6 +67,10 @@ class WorldView:
         """For each step, whether anything could follow it, were there no horizon."""
         return ~cast(WorldTrajectory, trajectory).done
 
+    def allowed_at(self, inputs: Array) -> Array | None:
+        """The mask `[batch, actions]` of the actions that may be taken, or `None` for all."""
+        return None
+
     def policy(self, rule: Rule) -> AnyPolicy:
         """A rule in the form that the simulator plays."""
         return Observing(rule)
@@ -76,12 +82,14 @@ class TableView:
 
     Attributes:
         staged: Whether each stage has inputs of its own, and nothing follows the last. Otherwise stages look alike.
+        allowed: As in the spec.
     """
 
     states: int
     horizon: int
     terminal_states: tuple[int, ...]
     staged: bool
+    allowed: Constant | None = None
 
     @property
     def width(self) -> int:
@@ -107,8 +115,13 @@ class TableView:
         is_last = self.staged & (np.arange(self.horizon) == self.horizon - 1)
         return ~(terminal[trajectory.states[1:]] | is_last)
 
+    def allowed_at(self, inputs: Array) -> Array | None:
+        allowed = allowed_in(self)
+        return None if allowed is None else jnp.asarray(allowed).reshape(self.width, -1)[inputs]
+
     def policy(self, rule: Rule) -> AnyPolicy:
-        chances = rule.chances(jnp.arange(self.width))
+        inputs = jnp.arange(self.width)
+        chances = rule.chances(inputs, self.allowed_at(inputs))
         shape = (self.states, chances.shape[-1])
         return jnp.broadcast_to(chances.reshape(-1, *shape), (self.horizon, *shape))
 
@@ -120,4 +133,5 @@ def view_of(spec: Spec) -> View:
     """The view that suits an environment."""
     if isinstance(spec, WorldSpec):
         return WorldView(spec)
-    return TableView(spec.states, spec.horizon, spec.terminal_states, spec.stage_dependent or spec.horizon == 1)
+    staged = spec.stage_dependent or spec.horizon == 1
+    return TableView(spec.states, spec.horizon, spec.terminal_states, staged, MDPSpec.of(spec).allowed)

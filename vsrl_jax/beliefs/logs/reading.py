@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vsrl_jax.core.capabilities import offers
-from vsrl_jax.core.errors import InputError
-from vsrl_jax.core.notation import Notation
-from vsrl_jax.core.sheets import FLAGS, Sheet, check_file, naming_faults, read_sheet, sheet_of
+from vsrl_jax.core.errors import InputError, is_concrete
+from vsrl_jax.core.sheets import FLAGS, Notation, Sheet, check_file, naming_faults, read_sheet, sheet_of
 
 _REQUIRED = ("action", "reward")  # all that a bandit's log needs
 _NAMED = ("stage", "state", "action", "next_state")
 _OPTIONAL = ("stage", "state", "next_state", *FLAGS)
-_YES, _NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n", "")
+_YES = ("1", "1.0", "true", "t", "yes", "y")
+_NO = ("0", "0.0", "false", "f", "no", "n", "")
 
 
 class Column(NamedTuple):
@@ -164,7 +164,13 @@ def read_log(source: LogLike) -> Log:
     try:
         if isinstance(source, str | os.PathLike):
             return _from_file(Path(source).expanduser())
-        sheet = sheet_of(_columns_in(source), _REQUIRED, _OPTIONAL)
+        columns = _columns_in(source)
+        if not is_concrete([column for _, column in columns]):
+            raise InputError(
+                "it is read and checked on the host, so it cannot be traced. Call warm_start outside jit and vmap, "
+                "and pass in the belief that it gives. A belief's update can be traced"
+            )
+        sheet = sheet_of(columns, _REQUIRED, _OPTIONAL)
         return _log(f"{len(sheet.cells)} rows", sheet)
     except InputError as error:
         raise InputError(f"{source if is_file else 'the log'}: {error}") from None

@@ -1,4 +1,7 @@
-"""A log's steps, numbered and checked for one table."""
+"""A log's steps, numbered and checked for one table.
+
+Most logs flag the steps that end their episodes, where a table has a terminal state for that.
+"""
 
 import contextlib
 import math
@@ -8,17 +11,71 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vsrl_jax.beliefs.checks import outside_range, possible_moves
-from vsrl_jax.beliefs.logs.endings import UNSAID, with_endings
 from vsrl_jax.beliefs.logs.reading import Log
 from vsrl_jax.beliefs.options import table_shape
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.core.notation import Notation, plain_name
-from vsrl_jax.mdp.names import NamedSpec
+from vsrl_jax.core.sheets import Notation, plain_name
+from vsrl_jax.mdp.columns import columns_of
+from vsrl_jax.mdp.names import NamedSpec, Names
 from vsrl_jax.mdp.protocols import MDPSpec, Spec
-from vsrl_jax.mdp.successors import successor_table
+from vsrl_jax.mdp.rows import Moves
 from vsrl_jax.mdp.validation import Table
 
+UNSAID = -1  # a next state that the log leaves out
 _LISTED = 10  # names in a message
+
+
+def _at_the_horizon(log: Log, horizon: int, here: np.ndarray, following: np.ndarray) -> np.ndarray:
+    """Marks the steps that are the last which an episode can have. An episode's steps follow on from each other."""
+    is_last = np.any([*log.flags.values(), following != np.roll(here, -1)], 0)
+    rows = np.arange(len(here))
+    firsts = np.maximum.accumulate(np.where(np.append(True, is_last[:-1]), rows, 0))
+    return rows - firsts + 1 == horizon
+
+
+def _among(moves: frozenset[tuple[int, ...]], spec: MDPSpec, *columns: np.ndarray) -> np.ndarray:
+    """Marks the steps whose state, action and perhaps next state are those of one of the moves."""
+    sizes = (spec.states, spec.actions, spec.states)[: len(columns)]
+    listed = [np.ravel_multi_index(move[: len(columns)], sizes) for move in moves]
+    return np.isin(np.ravel_multi_index(columns, sizes, "clip"), listed) & (columns[-1] != UNSAID)
+
+
+def _flagged(log: Log, spec: MDPSpec, at_horizon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that surely end an episode, and those that may only have been cut short."""
+    none = np.zeros(len(log.rewards), bool)
+    if "terminated" in log.flags:
+        return log.flags["terminated"], none
+    done = log.flags.get("done", none)
+    if "truncated" in log.flags:
+        return done & ~log.flags["truncated"], none
+    return none, done & ~at_horizon & bool(spec.terminal_states)
+
+
+def with_endings(
+    log: Log, spec: MDPSpec, names: Names | None, here: np.ndarray, taken: np.ndarray, following: np.ndarray
+) -> np.ndarray:
+    """The next states, with the terminal state for each step that ends its episode."""
+    at_horizon = _at_the_horizon(log, spec.horizon, here, following)
+    ends, perhaps = _flagged(log, spec, at_horizon)
+    if names and names.endings:  # the table says which moves end an episode, so a flag is needed only after a reset
+        was_reset = (following == UNSAID) | np.isin(following, names.starts)
+        could_end = _among(names.endings, spec, here, taken)
+        is_listed, may_go_on = (_among(x, spec, here, taken, following) for x in (names.endings, names.unsure))
+        if not log.flags.keys() & {"terminated", "done"}:
+            log.refuse(may_go_on, lambda _: "this move may or may not end the episode, so it needs a column terminated")
+        ends = ends | (is_listed & ~may_go_on) | (perhaps & could_end & (was_reset | may_go_on))
+    else:
+        ends = ends | perhaps
+
+    ends = ends & ~np.isin(following, spec.terminal_states)
+    if len(spec.terminal_states) == 1:
+        following = np.where(ends, spec.terminal_states[0], following)
+    elif spec.terminal_states:
+        log.refuse(ends, lambda _: "it ends its episode, so its next_state must say in which of the terminal states")
+    else:
+        log.refuse(ends & ~at_horizon, lambda _: "it is terminated early, but the environment has no terminal state")
+    log.refuse(following == UNSAID, lambda _: "it has no next_state")
+    return following
 
 
 def _number(text: str, notation: Notation) -> float | None:
@@ -51,7 +108,8 @@ def _numbered(log: Log, heading: str, names: Sequence[float | str]) -> np.ndarra
             reason = "stages are learned apart" if heading == "stage" else "the environment has several states"
             raise InputError(f"the log ({log.name}) needs a column {heading}, since {reason}")
         return np.zeros(len(log.rewards), int)
-    column, indices = log.columns[heading], _indices(names, log.notation)
+    column = log.columns[heading]
+    indices = _indices(names, log.notation)
     found = [indices.get(plain_name(text), indices.get(_number(text, log.notation), UNSAID)) for text in column.texts]
     numbers = np.array(found, int)[column.codes]
     is_blank = np.array([not text for text in column.texts], bool)[column.codes]
@@ -84,7 +142,8 @@ class LoggedSteps(NamedTuple):
         """Refuses a step that cannot have happened. The `environment` may have names for its states and actions."""
         names = environment.names if isinstance(environment, NamedSpec) else None
         states, actions = (names.states, names.actions) if names else (range(spec.states), range(spec.actions))
-        here, taken = _numbered(log, "state", states), _numbered(log, "action", actions)
+        here = _numbered(log, "state", states)
+        taken = _numbered(log, "action", actions)
         stages = _numbered(log, "stage", range(spec.horizon)) if spec.stage_dependent else np.zeros_like(here)
         following = with_endings(log, spec, names, here, taken, _numbered(log, "next_state", states))
         steps = cls(log, spec, stages, here, taken, following, ~spec.terminal[here])
@@ -99,7 +158,7 @@ class LoggedSteps(NamedTuple):
 
     def check_allowed(self, concentration: Table) -> None:
         """Refuses a move whose concentration is 0. That is in the layout of the transitions, or broadcasts to it."""
-        width = self.spec.states if self.spec.successors is None else concentration.shape[-1]
+        width = columns_of(self.spec).is_real.shape[1]
         allowed = np.broadcast_to(np.asarray(concentration) > 0, (*self.shape, width)).reshape(-1, width)
         self._refuse_moves(~allowed[self.cells, self.columns], "the prior's concentration")
 
@@ -125,9 +184,7 @@ class LoggedSteps(NamedTuple):
     @property
     def columns(self) -> np.ndarray:
         """Each step's place in its row of transitions."""
-        if self.spec.successors is None:
-            return self.following
-        return (successor_table(self.spec.successors)[0][self.states] == self.following[:, None]).argmax(1)
+        return np.asarray(columns_of(self.spec).column_of(self.states, self.following))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum in each cell of one value for each step, in float64."""
@@ -143,15 +200,10 @@ class LoggedSteps(NamedTuple):
         places = (self.cells * width + self.columns)[self.valid]
         return np.bincount(places, minlength=math.prod(self.shape) * width).astype(np.int32).reshape(*self.shape, width)
 
-    def sparse_counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The next states that each cell led to, and how often, in rows just wide enough."""
-        moves, counts = np.unique((self.cells * self.spec.states + self.following)[self.valid], return_counts=True)
-        cells, following = np.divmod(moves, self.spec.states)
-        entries = np.arange(len(cells)) - np.searchsorted(cells, cells)
-        table = np.zeros((2, math.prod(self.shape), entries.max(initial=-1) + 1), np.int32)
-        table[:, cells, entries] = following, counts
-        next_states, totals = table.reshape(2, *self.shape, table.shape[-1])
-        return next_states, totals
+    @property
+    def moves(self) -> Moves:
+        """The next states that each cell led to, and how often."""
+        return Moves(self.shape, self.cells, self.following, np.ones(len(self.valid))).where(self.valid).merged()
 
     @property
     def visits(self) -> np.ndarray:

@@ -1,141 +1,126 @@
 """A prior over parameters and the function that builds a model from them, checked once on the host."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax import Array, lax
 
-from vsrl_jax.beliefs.checks import is_invalid
-from vsrl_jax.core.components import select
+from vsrl_jax.beliefs.parametric.evidence import noise_scales
+from vsrl_jax.beliefs.parametric.prior import Distribution, ParameterPrior, Parameters
+from vsrl_jax.core.components import replace, select
 from vsrl_jax.core.errors import InputError
+from vsrl_jax.core.static import Constant
+from vsrl_jax.mdp.actions import allowed_in, as_field
 from vsrl_jax.mdp.noise import BernoulliNoise, GaussianNoise, TransitionNoise
 from vsrl_jax.mdp.tabular import TabularMDP
-from vsrl_jax.sampling.bits import split
+from vsrl_jax.mdp.validation import ROW_TOLERANCE
+from vsrl_jax.xla.fusion import sum_over
 
-Parameters = Array | dict[str, Array]
 POOL = 1024  # draws that stand for a belief until a seed has particles of its own
-_CHECKED = 64  # of those, whose models are looked at
-
-
-class Distribution(Protocol):
-    """What is used of a distrax distribution."""
-
-    def sample(self, *, seed: Array) -> Array: ...
-
-    def log_prob(self, value: Array) -> Array: ...
+_AT_ONCE = 64  # models that are built together for a check
+_INVALID_SHARE = 0.05  # of the prior that may be cut off. More is taken for a mistake in it or in build
+_ROUNDING = 5e-7  # by which a number such as 1 - p - q can pass an end of its range, as XLA happens to compute it
 
 
 class Family:
-    """The models that `build` makes. A *point* is their parameters as one vector, with a dictionary's keys sorted.
+    """The models that `build` makes from the points of a prior.
 
     Attributes:
-        draws: `[POOL, d]`, from the prior.
+        prior: Over points, which are the parameters as vectors.
+        draws: `[POOL, d]`, from the prior, all with valid models.
         example: The model of the first.
     """
 
     def __init__(
         self, prior: Distribution | Mapping[str, Distribution], build: Callable[[Parameters], TabularMDP]
     ) -> None:
-        self._prior, self._build = prior, build
-        for part in self._parts().values():
-            if missing := [name for name in ("sample", "log_prob") if name not in dir(part)]:
-                raise InputError(f"the prior needs {missing[0]}, and a {type(part).__name__} has none; use distrax's")
-        first = self._draw(jax.random.key(0))
-        if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(first)):
-            raise InputError("the parameters must be continuous; for a few discrete cases use FiniteBelief")
-        self.parameters = ravel_pytree(first)[1]
-        self.draws = np.asarray(jax.jit(jax.vmap(self.draw))(split(jax.random.key(0), POOL)))
-        self._low, self._high = self._bounds()
-        self.example = self._checked_example()
+        self.prior = ParameterPrior(prior)
+        self._build = build
+        candidates = self.prior.draws[: POOL + POOL // 8]
+        models = self._traced_models(candidates[:_AT_ONCE])
+        self._is_noisy = np.asarray(jax.vmap(noise_scales)(models) != 0).any(0)
+        is_valid = self._validity(candidates)
+        self.draws = candidates[is_valid][:POOL]
+
+        models = select(models, is_valid[:_AT_ONCE])
+        if np.ptp(models.initial, axis=0).any():
+            raise InputError("build changes the start distribution with the parameters, and agents take it as known")
+        _check_rewards(models)
+        self.example = select(models, 0)
+        if (allowed := allowed_in(models)) is not None and not isinstance(models.allowed, Constant):
+            # Traced rewards give each model a mask of its own. What none of them allows, an agent may know.
+            self.example = replace(self.example, allowed=as_field(~allowed.any(0)))
 
     def __repr__(self) -> str:
         return f"{self._build.__module__}:{getattr(self._build, '__qualname__', type(self._build).__name__)}"
 
-    def _parts(self) -> Mapping[str, Distribution]:
-        return self._prior if isinstance(self._prior, Mapping) else {"": self._prior}
-
-    @jax.numpy_rank_promotion("allow")  # distrax relies on it
-    def _draw(self, key: Array) -> Parameters:
-        parts = sorted(self._parts().items())
-        drawn = {name: part.sample(seed=own) for (name, part), own in zip(parts, split(key, len(parts)), strict=True)}
-        return drawn if isinstance(self._prior, Mapping) else drawn[""]
-
-    def draw(self, key: Array) -> Array:
-        """A point from the prior."""
-        return ravel_pytree(self._draw(key))[0]
-
-    @jax.numpy_rank_promotion("allow")
-    def _log_density(self, point: Array) -> Array:
-        given = self.parameters(point)
-        values = given if isinstance(self._prior, Mapping) else {"": given}
-        return jnp.stack([part.log_prob(values[name]).sum() for name, part in self._parts().items()]).sum()
-
-    def log_prior(self, point: Array) -> Array:
-        """Minus infinity or NaN outside the prior's support."""
-        return jnp.where(((self._low < point) & (point < self._high)).all(), self._log_density(point), -jnp.inf)
-
     def model(self, point: Array) -> TabularMDP:
-        return self._build(self.parameters(point))
+        return self._build(self.prior.parameters(point))
 
-    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """A formula such as Beta(1, 1)'s goes on past 0 or 1. If it has mass there and no draw has, that is a bound."""
-        draws, size = self.draws, self.draws.shape[1]
-        if not (draws.std(0) > 0).all() or np.linalg.matrix_rank(np.atleast_2d(np.corrcoef(draws.T)), 1e-6) < size:
-            raise InputError(
-                "some of the parameters are fixed by the others, as a Dirichlet's are. Give the prior only free ones, "
-                "such as Gamma draws that build divides by their sum"
-            )
+    def is_valid(self, model: TabularMDP) -> Array:
+        """Whether the rows are distributions, the rewards in range and the noise there. Traced models go unchecked."""
+        chances = model.transitions
+        totals = sum_over(jnp.where(chances >= -_ROUNDING, chances, jnp.inf), chances.ndim - 1)
+        has_rows = (jnp.abs(totals - 1) <= ROW_TOLERANCE).all()
+        low, high = model.reward_range or (-1e30, 1e30)
+        is_terminal = np.broadcast_to(model.terminal[:, None], model.rewards.shape)
+        slack = _ROUNDING * max(abs(low), abs(high))
+        has_rewards = (is_terminal | ((low - slack <= model.rewards) & (model.rewards <= high + slack))).all()
+        scales = noise_scales(model)
+        has_noise = jnp.where(self._is_noisy, (scales > 0) & (scales <= 1e30), scales >= 0).all()
+        return has_rows & has_rewards & has_noise
+
+    def log_prior(self, point: Array, model: TabularMDP) -> Array:
+        """That of a point with this model. It is minus infinity outside the support, and for an invalid model."""
+        return jnp.where(self.is_valid(model), self.prior.log_density(point), -jnp.inf)
+
+    def _traced_models(self, points: np.ndarray) -> TabularMDP:
+        """Those of some points, as a run builds them. Refuses a function that cannot be traced."""
         try:
-            densities = jax.jit(jax.vmap(self._log_density))
-            own = np.asarray(densities(draws))
-        except NotImplementedError:
-            raise InputError("the prior needs log_prob, and this one does not implement it") from None
-
-        def goes_past(edge: int) -> np.ndarray:
-            mirrored = (np.where(np.arange(size) == i, 2 * edge - draws, draws) for i in range(size))
-            gaps = np.minimum([np.asarray(densities(points)) - own for points in mirrored], 0)
-            return np.nan_to_num(np.exp(gaps)).mean(1) > 0.02
-
-        low = np.where((draws >= 0).all(0) & goes_past(0), 0, -np.inf)
-        return low, np.where((draws <= 1).all(0) & goes_past(1), 1, np.inf)
-
-    def _checked_example(self) -> TabularMDP:
-        examples = [self._built(point) for point in self.draws[:4]]
-        if len({(x.transitions.shape, jax.tree.structure(x.spec)) for x in examples}) > 1:
-            raise InputError("build changes the model's sizes, horizon, range or terminal states with the parameters")
-        try:
-            models = jax.device_get(jax.jit(jax.vmap(self.model))(self.draws[:_CHECKED]))
+            return jax.device_get(jax.jit(jax.vmap(self._checked_model))(points))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            examples = [self._checked_model(jnp.asarray(point)) for point in points[:4]]
+            if len({(x.rewards.shape, jax.tree.structure(x.spec)) for x in examples}) > 1:
+                raise InputError(
+                    "build changes the model's sizes, horizon, range or terminal states with the parameters"
+                ) from None
             raise InputError(
                 "build must work under jit, with shapes that do not depend on the parameters. Use jax.numpy, and "
                 f"jnp.where in place of if ({type(error).__name__})"
             ) from error
 
-        for index in np.flatnonzero(is_invalid(models))[:1]:
-            self._built(self.draws[index])
-        if np.ptp(models.initial, axis=0).any():
-            raise InputError("build changes the start distribution with the parameters, and agents take it as known")
-        _check_rewards(models)
-        return select(models, 0)
-
-    def _built(self, point: np.ndarray) -> TabularMDP:
-        """With the checks that a model makes of numbers which are not traced."""
-        try:
-            model = self.model(jnp.asarray(point))
-        except InputError as error:
-            raise InputError(f"build gives an invalid model for the parameters {point.tolist()}: {error}") from None
+    def _checked_model(self, point: Array) -> TabularMDP:
+        model = self.model(point)
         if not isinstance(model, TabularMDP):
             raise InputError(f"build must give a TabularMDP, not a {type(model).__name__}")
         return model
 
+    def _validity(self, points: np.ndarray) -> np.ndarray:
+        """Marks the points with valid models, and refuses a family in which too many have none."""
+
+        def validity(points: Array) -> Array:
+            return lax.map(lambda point: self.is_valid(self.model(point)), points, batch_size=_AT_ONCE)
+
+        is_valid = np.asarray(jax.jit(validity)(points))
+        if (share := 1 - is_valid.mean()) <= _INVALID_SHARE:
+            return is_valid
+        point = points[~is_valid][0]
+        fault = "a noise scale is 0 that other parameters make positive"
+        try:
+            self.model(jnp.asarray(point))  # a model that is not traced says what is wrong with it
+        except InputError as error:
+            fault = str(error)
+        raise InputError(
+            f"build gives an invalid model for {share:.0%} of the prior's draws, such as {point.tolist()}: {fault}"
+        )
+
 
 def _check_rewards(models: TabularMDP) -> None:
     """Refuses rewards whose likelihood the evidence cannot hold, or that would single out one point."""
-    noise, exact = models.noise, np.asarray(models.rewards)
+    noise = models.noise
+    exact = np.asarray(models.rewards)
     if isinstance(noise, BernoulliNoise):
         return
     if isinstance(noise, GaussianNoise):

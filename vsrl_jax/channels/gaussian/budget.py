@@ -1,27 +1,37 @@
 """The Gaussian channel that gives each cell its own level, from the episodes that are left. See docs/channels.md."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from vsrl_jax.beliefs.protocols import Belief, belief_info
-from vsrl_jax.beliefs.tally import Cells
 from vsrl_jax.channels.gaussian.backups.guides import guide_of, plan_and_guide
-from vsrl_jax.channels.gaussian.backups.protocols import CellwiseBackups, Guide
-from vsrl_jax.channels.gaussian.backups.sampled import mean_table
-from vsrl_jax.channels.gaussian.backups.sources import backups_of, knows_variances
-from vsrl_jax.channels.gaussian.filled import FilledChannel
+from vsrl_jax.channels.gaussian.backups.protocols import CellwiseBackups, Guide, Prospects
+from vsrl_jax.channels.gaussian.backups.sources import MAX_SAMPLES, SAMPLES, backups_of, knows_variances, mean_table
+from vsrl_jax.channels.gaussian.channel import FilledChannel
 from vsrl_jax.channels.protocols import Decision, Info
+from vsrl_jax.channels.visits import CountsVisits, TableVisits, table_visits_before
+from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.clock import Clock, episodes_left
 from vsrl_jax.core.components import component, replace
+from vsrl_jax.core.errors import check_count
 from vsrl_jax.mdp.policies import AnyPolicy, optimal_policy
-from vsrl_jax.mdp.protocols import Plannable, Spec, Steps
+from vsrl_jax.mdp.protocols import Plannable, Spec, Steps, steps_per_episode
 from vsrl_jax.sampling.bits import split
 
 # The least level, as a share of a cell's variance. A gap of 0 would ask for an infinite rate; this gives 4.6 nats.
 FLOOR = 1e-4
+_HOPELESS = 3  # deviations below the best action, at which an action has about one chance in a thousand
+
+
+def _hopeless(key: Array, backups: CellwiseBackups) -> Array:
+    gaps = backups.gaps(key)
+    variances = backups.prospects.variances
+    of_best = jnp.where(gaps == gaps.min(-1, keepdims=True), variances, 0).max(-1, keepdims=True)
+    return gaps - gaps.min(-1, keepdims=True) > _HOPELESS * jnp.sqrt(variances + of_best)
 
 
 @component
@@ -32,37 +42,59 @@ class BudgetState:
         belief: The posterior.
         guide: The optimal values of the model that was played last, or at first of the prior's mean.
         episodes: How many it has played.
-        visits: Of each cell, where the belief does not count them.
-        horizon: H.
+        visits: Of each cell, unless the belief is about a product's components.
+        horizon: The steps in an episode: H, or a continuing task's period.
+        hopeless: In a table, marks the actions that the prior or its log already rules out.
     """
 
     belief: Belief
     guide: Guide
     episodes: Array
-    visits: Array | None
+    visits: TableVisits | None
     horizon: int
+    hopeless: Array | bool = False
+
+    @classmethod
+    def before_data(cls, belief: Belief, spec: Spec, samples: int) -> Self:
+        """The belief, and the values of its mean."""
+        state = cls(belief, guide_of(belief.mean()), jnp.zeros((), jnp.int32), None, steps_per_episode(spec))
+        if knows_variances(belief) and not offers(belief, CountsVisits):  # it is about components
+            return state
+        visits = table_visits_before(belief, jax.eval_shape(lambda: mean_table(belief).rewards).shape)
+        key = jax.random.key(0)  # for the draws that estimate a variance
+        return replace(state, visits=visits, hopeless=_hopeless(key, state.backups(key, samples)))
+
+    def backups(self, key: Array, samples: int) -> CellwiseBackups:
+        """The belief's backups of the guide. If it gives no variances, so many `samples` stand in for it."""
+        return backups_of(key, self.belief, self.guide, samples, None if self.visits is None else self.visits.counts)
+
+    def sharers(self, prospects: Prospects) -> Array:
+        """How many cells share the budget with each.
+
+        Those are the open cells that are not hopeless. But a state that gets more than an even share of the steps
+        keeps its share, or it would give up exploring for the sake of many states that are seldom met.
+        """
+        if self.visits is None:
+            return prospects.sharers
+        shares = self.visits.own_shares()[..., None]
+        if shares.ndim == 3:  # the open cells are those of all the stages
+            shares = shares / self.horizon
+        rivals = (prospects.open & jnp.logical_not(self.hopeless)).sum(-1, keepdims=True)
+        evenly = jnp.minimum(prospects.sharers, jnp.maximum(rivals.sum(), 1))
+        return jnp.minimum(evenly, jnp.maximum(rivals, 1) / shares)
+
+    def after(self, key: Array, trajectory: Steps) -> Self:
+        """The state after an episode."""
+        belief = self.belief.update(key, trajectory)
+        visits = None if self.visits is None else self.visits.after(trajectory, belief)
+        return replace(self, belief=belief, episodes=self.episodes + 1, visits=visits)
 
 
-@dataclasses.dataclass(frozen=True)
-class Budgeting:
-    """What `budget_vsrl` and `budget_ucb` share: a guide to carry. `BudgetAgent` explains its fields."""
-
-    budget: int | None
-    samples: int
-
-    def init(self, belief: Belief, spec: Spec) -> BudgetState:
-        visits = None if knows_variances(belief) else jnp.zeros(mean_table(belief).rewards.shape, jnp.int32)
-        return BudgetState(belief, guide_of(belief.mean()), jnp.zeros((), jnp.int32), visits, spec.horizon)
-
-    def backups(self, key: Array, state: BudgetState) -> CellwiseBackups:
-        """The belief's backups of the guide."""
-        return backups_of(key, state.belief, state.guide, self.samples, state.visits)
-
-    def update(self, key: Array, state: BudgetState, trajectory: Steps) -> BudgetState:
-        visits = state.visits
-        if visits is not None:
-            visits = Cells.of(mean_table(state.belief).spec, trajectory).count_into(visits)
-        return replace(state, belief=state.belief.update(key, trajectory), episodes=state.episodes + 1, visits=visits)
+def check_budget(budget: int | None, samples: int) -> None:
+    """Refuses options that an agent with a budget cannot use."""
+    if budget is not None:
+        check_count("budget", budget)
+    check_count("samples", samples, 1, MAX_SAMPLES)
 
 
 class Planned(NamedTuple):
@@ -96,14 +128,34 @@ class BudgetFilling(NamedTuple):
         return replace(self.state, guide=codeword.guide), self.filled.records() | belief_info(self.state.belief)
 
 
-class OwnLevels(Budgeting):
-    """The rule that water-fills each cell to the level L = g s / sqrt(T)."""
+@component
+class BudgetChannel:
+    """Water-fills each cell to its own level, L = g s / sqrt(T).
+
+    Attributes:
+        budget: How many episodes there are to spend. By default the run's length, and then a longer run starts
+            again. Past the budget, one episode is always left.
+        samples: How many draws stand in for a belief that gives no variances, such as a `FiniteBelief`.
+    """
+
+    _: dataclasses.KW_ONLY
+    budget: int | None = None
+    samples: int = SAMPLES
+
+    def __post_init__(self) -> None:
+        check_budget(self.budget, self.samples)
+
+    def init(self, belief: Belief, spec: Spec) -> BudgetState:
+        return BudgetState.before_data(belief, spec, self.samples)
 
     def compute(self, key: Array, state: BudgetState, clock: Clock | None) -> BudgetFilling:
         backups_key, gap_key = split(key)
-        backups = self.backups(backups_key, state)
+        backups = state.backups(backups_key, self.samples)
         prospects = backups.prospects
-        looks = episodes_left(self.budget, clock, state.episodes) * state.horizon / prospects.sharers
+        looks = episodes_left(self.budget, clock, state.episodes) * state.horizon / state.sharers(prospects)
         levels = backups.gaps(gap_key) * jnp.sqrt(prospects.noise / looks)
         levels = jnp.maximum(levels, FLOOR * prospects.variances)
         return BudgetFilling(state, FilledChannel.at(*backups.weighted(levels)))
+
+    def update(self, key: Array, state: BudgetState, trajectory: Steps) -> BudgetState:
+        return state.after(key, trajectory)

@@ -1,9 +1,8 @@
 """Distortions and codebooks by name."""
 
-from vsrl_jax.channels.models.codebooks import Samples, Shrunk
+from vsrl_jax.channels.models.codebooks import Learned, Samples, Shrunk
 from vsrl_jax.channels.models.distortions import QStar, ReachedQ, Regret
 from vsrl_jax.channels.models.equivalence import Bellman, Proper, ValueEquivalence
-from vsrl_jax.channels.models.learned import Learned
 from vsrl_jax.core.specs import Catalog
 
 DISTORTIONS = Catalog(

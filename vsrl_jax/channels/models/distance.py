@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from vsrl_jax.xla import loops
 from vsrl_jax.xla.backends import by_backend
-from vsrl_jax.xla.fusion import stored
+from vsrl_jax.xla.fusion import unfused
 
 _CHUNK = 24  # features folded in for each pass over the [N, M] result
 
@@ -25,7 +25,8 @@ def _bits_of(x: Array) -> DTypeLike:
 
 def _in_chunks(left: Array, right: Array) -> Array:
     """For a CPU, which vectorises over the result and keeps it in cache."""
-    left, right = stored(left.T), stored(right.T)
+    left = unfused(left.T)
+    right = unfused(right.T)
 
     def fold(largest: Array, start: Array | int, count: int) -> Array:
         rows = (lax.dynamic_slice_in_dim(table, start, count) for table in (left, right))
@@ -41,7 +42,7 @@ def _in_chunks(left: Array, right: Array) -> Array:
 
 def _at_once(left: Array, right: Array) -> Array:
     """For a GPU, which fuses the differences into one reduction."""
-    gaps = _gap_bits(stored(left)[:, None], stored(right)[None])
+    gaps = _gap_bits(unfused(left)[:, None], unfused(right)[None])
     return lax.bitcast_convert_type(gaps.max(-1, initial=0), left.dtype)
 
 
@@ -50,7 +51,7 @@ def _widest_by_row(left: Array, right: Array) -> Array:
     features = left.shape[1]
 
     def widest(row: Array) -> Array:
-        gaps = stored(jnp.abs(row[None] - right))
+        gaps = unfused(jnp.abs(row[None] - right))
         is_largest = jnp.isnan(gaps) | (gaps == gaps.max(-1, keepdims=True))
         return jnp.where(is_largest, jnp.arange(features)[None], features).min(-1)
 

@@ -69,7 +69,8 @@ class ReachedQ(ModelDistortion):
     ours = True
 
     def costs(self, sources: Plannable, codewords: Plannable) -> Array:
-        models, q = require(sources, HasBackup, "the reached_q distortion"), jax.vmap(optimal_q)(sources)
+        models = require(sources, HasBackup, "the reached_q distortion")
+        q = jax.vmap(optimal_q)(sources)
         reach = jnp.sqrt(jax.vmap(_occupancy)(models, q).mean(0))[None, ..., None]
         return sup_distance(reach * q, reach * jax.vmap(optimal_q)(codewords)) ** 2
 

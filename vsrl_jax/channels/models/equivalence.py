@@ -48,7 +48,8 @@ class Bellman(ModelDistortion):
         width = later_steps * (jnp.maximum(high, 0) - jnp.minimum(low, 0))
 
         def by_cell(models: TabularMDP) -> tuple[Array, Array]:
-            count, columns = len(models.rewards), models.transitions.shape[-1]
+            count = len(models.rewards)
+            columns = models.transitions.shape[-1]
             return models.rewards.reshape(count, -1).T, models.transitions.reshape(count, -1, columns).transpose(
                 1, 2, 0
             )
@@ -117,7 +118,8 @@ class ValueEquivalence(ModelDistortion):
             assign(self, values=jnp.asarray(validation.as_table("values", self.values), float))
 
     def costs(self, sources: Plannable, codewords: Plannable) -> Array:
-        spec, values = _spec(sources, self.policies), self.values
+        spec = _spec(sources, self.policies)
+        values = self.values
         if values is not None and (values.shape[1:] != (spec.states,) or not len(values)):
             raise InputError(f"values must be [functions, {spec.states}], got shape {values.shape}")
 
@@ -146,7 +148,8 @@ class Proper(ModelDistortion):
         assign(self, policies=_checked_policies(self.policies))
 
     def costs(self, sources: Plannable, codewords: Plannable) -> Array:
-        spec, models = _spec(sources, self.policies), require(sources, HasPolicyValues, "the proper distortion")
+        spec = _spec(sources, self.policies)
+        models = require(sources, HasPolicyValues, "the proper distortion")
 
         def error(policy: Array) -> Array:
             policy = jnp.broadcast_to(policy, (spec.horizon, spec.states, spec.actions))

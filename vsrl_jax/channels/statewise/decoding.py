@@ -8,14 +8,14 @@ from jax import Array
 
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.components import component, replace
+from vsrl_jax.mdp.planning import QFunction
 from vsrl_jax.mdp.protocols import HasBackup, MDPSpec, Plannable, Steps, Trajectory
 from vsrl_jax.mdp.tabular import TabularMDP
-from vsrl_jax.mdp.values import QFunction
 from vsrl_jax.xla import loops
 
 
 @component
-class Repaid:
+class WithRewards:
     """A model that moves as `base` does, and pays `rewards` `[H, S, A]`. Its transitions need no table."""
 
     base: HasBackup
@@ -65,7 +65,7 @@ def model_with_values(mean: Plannable, q: Array) -> Plannable:
         return QFunction(q)
     following = jnp.concatenate([q[1:].max(-1), jnp.zeros((1, q.shape[1]))])
     rewards = q - jax.vmap(_expected, (None, 0, 0))(mean, following, jnp.arange(len(q)))
-    model = Repaid(mean, rewards)
+    model = WithRewards(mean, rewards)
     if not isinstance(mean, TabularMDP):
         return model
     rows = mean.rows

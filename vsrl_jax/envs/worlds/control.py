@@ -10,10 +10,22 @@ from vsrl_jax.core.errors import check_count, check_number
 from vsrl_jax.envs.worlds.protocols import SameForEverySeed, WorldSpec
 from vsrl_jax.sampling.bits import sample_uniform
 
-_LEFT_WALL, _RIGHT_WALL, _GOAL, _TOP_SPEED, _ENGINE, _SLOPE = -1.2, 0.6, 0.5, 0.07, 0.001, 0.0025
+_LEFT_WALL = -1.2
+_RIGHT_WALL = 0.6
+_GOAL = 0.5
+_TOP_SPEED = 0.07
+_ENGINE = 0.001
+_SLOPE = 0.0025
 
-_CART_MASS, _POLE_MASS, _HALF_POLE, _FORCE, _GRAVITY = 1.0, 0.1, 0.5, 10.0, 9.8
-_TRACK, _SLOW_SPIN, _TICK, _SECONDS = 3.0, 1.0, 0.01, 10.0
+_CART_MASS = 1.0
+_POLE_MASS = 0.1
+_HALF_POLE = 0.5
+_FORCE = 10.0
+_GRAVITY = 9.8
+_TRACK = 3.0
+_SLOW_SPIN = 1.0
+_TICK = 0.01
+_SECONDS = 10.0
 _LAST_STEP = 1001  # bsuite adds up its ticks until they pass ten seconds, and a thousand fall just short
 
 
@@ -72,7 +84,9 @@ class Cart(NamedTuple):
 
 def _pushed(cart: Cart, force: Array) -> Cart:
     """One Euler step of the equations of Barto, Sutton and Anderson (1983), without friction."""
-    sine, cosine, mass = jnp.sin(cart.angle), jnp.cos(cart.angle), _CART_MASS + _POLE_MASS
+    sine = jnp.sin(cart.angle)
+    cosine = jnp.cos(cart.angle)
+    mass = _CART_MASS + _POLE_MASS
     lever = _POLE_MASS * _HALF_POLE / mass
     drive = force / mass + lever * cart.spin**2 * sine
     turning = (_GRAVITY * sine - drive * cosine) / (4 / 3 * _HALF_POLE - lever * cosine**2)

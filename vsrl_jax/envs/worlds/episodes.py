@@ -11,7 +11,7 @@ from vsrl_jax.envs.worlds.protocols import State, World, WorldSpec, WorldTraject
 from vsrl_jax.mdp.policies import checked_action
 from vsrl_jax.mdp.protocols import Policy
 from vsrl_jax.sampling.bits import split
-from vsrl_jax.xla.stopping import scan_while
+from vsrl_jax.xla.backends import scan_while
 
 
 class Moment(NamedTuple, Generic[State]):
@@ -65,13 +65,15 @@ def checked_reset(world: World[State], key: Array) -> Moment[State]:
 
 def checked_step(world: World[State], key: Array, before: Moment[State], action: Array) -> Moment[State]:
     """`world.step`, refused unless it fits the spec and what `reset` gave."""
-    method, names = f"{type(world).__name__}.step", ("state", "observation", "reward", "done")
+    method = f"{type(world).__name__}.step"
+    names = ("state", "observation", "reward", "done")
     state, observation, reward, done = _unpacked(method, world.step(key, before.state, action), names)
     state, observation = _seen(method, world.spec, state, observation)
     _check_alike("the state", before.state, state)
     _check_alike("the observation", before.observation, observation)
 
-    reward, done = _array(f"the reward from {method}", reward), _array(f"done from {method}", done)
+    reward = _array(f"the reward from {method}", reward)
+    done = _array(f"done from {method}", done)
     if reward.shape:
         raise InputError(f"the reward from {method} must be one number, not {_kind(reward)}")
     if done.shape or done.dtype != bool:
@@ -88,12 +90,14 @@ def rollout(key: Array, world: World[State], policy: Policy) -> WorldTrajectory:
     def act(now: Moment[State], inputs: tuple[Array, ...]) -> tuple[Moment[State], WorldTrajectory]:
         stage, act_key, step_key = inputs
         action = checked_action(policy, act_key, now.observation, stage)
-        after, in_range = checked_step(world, step_key, now, action), (action >= 0) & (action < spec.actions)
+        after = checked_step(world, step_key, now, action)
+        in_range = (action >= 0) & (action < spec.actions)
         reward = jnp.where(in_range, after.reward, jnp.nan)
         return after, WorldTrajectory(after.observation, action, reward, ~now.done, after.done)
 
     def wait(now: Moment[State], _: tuple[Array, ...]) -> tuple[Moment[State], WorldTrajectory]:
-        nothing, no = jnp.zeros_like(now.reward), jnp.zeros((), bool)
+        nothing = jnp.zeros_like(now.reward)
+        no = jnp.zeros((), bool)
         return now, WorldTrajectory(now.observation, jnp.zeros((), jnp.int32), nothing, no, no)
 
     inputs = (jnp.arange(spec.horizon), *(split(key, spec.horizon) for key in stream_keys))

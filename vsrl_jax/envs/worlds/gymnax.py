@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
@@ -12,7 +13,7 @@ from jax import Array
 
 from vsrl_jax.core.capabilities import offers
 from vsrl_jax.core.components import component
-from vsrl_jax.core.errors import InputError, check_count, missing_extra, unknown
+from vsrl_jax.core.errors import InputError, check_count, check_number, missing_extra, unknown
 from vsrl_jax.core.specs import convert
 from vsrl_jax.envs.declared import as_declared
 from vsrl_jax.envs.worlds.protocols import SameForEverySeed, WorldSpec
@@ -105,8 +106,10 @@ class GymnaxWorld(SameForEverySeed):
         terminated = _flag(flags[0] if len(flags) == 2 else info.get("terminated", is_over))
 
         # When an episode is over, gymnax's observation is already the next one's. Failing the true one, the last stays.
-        given, final = jnp.asarray(given, state.observation.dtype), info.get("final_observation")
-        last, knows_final = state.observation, state.knows_final
+        given = jnp.asarray(given, state.observation.dtype)
+        final = info.get("final_observation")
+        last = state.observation
+        knows_final = state.knows_final
         if isinstance(final, Array) and final.shape == given.shape:
             last = jnp.where(knows_final, final.astype(given.dtype), last)
             knows_final = (final == given).all()
@@ -126,10 +129,18 @@ def _require_gymnax() -> None:
         raise InputError('this gymnax does not tell a time limit from an ending. Upgrade it: pip install "gymnax>=1.1"')
 
 
+def _time_limit(params: object) -> int | None:
+    """The steps after which gymnax resets an environment, if it ever does."""
+    if not offers(params, _Limited) or params.max_steps_in_episode == math.inf:
+        return None
+    check_number("max_steps_in_episode", params.max_steps_in_episode, 1, 2**31 - 1)
+    return int(params.max_steps_in_episode)
+
+
 def _horizon(env: "Environment", params: object, horizon: int | None) -> int:
-    limit = int(params.max_steps_in_episode) if offers(params, _Limited) else None
+    limit = _time_limit(params)
     if (horizon := limit if horizon is None else horizon) is None:
-        raise InputError(f"the parameters of {env.name} have no max_steps_in_episode, so it needs horizon=...")
+        raise InputError(f"{env.name} has no finite max_steps_in_episode, so it needs horizon=...")
     check_count("horizon", horizon)
     if limit is not None and horizon > limit:
         raise InputError(f"{env.name} resets after {limit:,} steps; for a longer horizon raise max_steps_in_episode")
@@ -158,7 +169,8 @@ def from_gymnax(env: "Environment", params: "EnvParams | None" = None, horizon: 
     if isinstance(env, str | tuple):
         raise InputError("from_gymnax takes an environment and its parameters: from_gymnax(*gymnax.make(id))")
     params = env.default_params if params is None else params
-    horizon, choices = _horizon(env, params, horizon), env.action_space(params)
+    horizon = _horizon(env, params, horizon)
+    choices = env.action_space(params)
     if (actions := _size(choices)) is None:
         raise InputError(
             f"{env.name} has actions of the kind {type(choices).__name__}, and a World needs Discrete ones"

@@ -4,16 +4,31 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from vsrl_jax.agents.traits import traits_of
 from vsrl_jax.core.capabilities import is_ours
 from vsrl_jax.core.errors import InputError
+from vsrl_jax.core.grouping import positions
 from vsrl_jax.core.specs import parameters
-from vsrl_jax.experiments.describing.describe import fields_of, flatten
-from vsrl_jax.experiments.grouping import positions
-from vsrl_jax.experiments.storage.manifest import Options
+from vsrl_jax.experiments.describing.options import flatten, options_of
+from vsrl_jax.experiments.storage.manifest import OURS, Options
 
 _UNSAID = (("prior.known_rewards", False), ("prior.known_transitions", False))  # which would only lengthen a label
+
+
+class AgentLabel(NamedTuple):
+    """An agent's label, and what a report needs to know of it without reading it.
+
+    Attributes:
+        text: Unique within its environment.
+        stem: The same without the options of its prior.
+        ours: Whether it marks something as not from the paper.
+    """
+
+    text: str
+    stem: str
+    ours: bool
 
 
 def _text(value: object) -> str:
@@ -86,13 +101,14 @@ def _defaults(cls: type) -> Options:
 
 def _changed(instance: object, skip: Sequence[str] = (), swept: Sequence[str] = ()) -> list[str]:
     """A component's options that are swept, or not at their defaults."""
-    parts, fields = [], fields_of(instance)
+    parts = []
+    fields = options_of(instance)
     cls: type = type(instance)
     usual = dict(traits_of(instance).usual)
     for key, default in (_defaults(cls) | usual).items():
         if key not in skip and key in fields:
             value = flatten(key, fields[key])[key]
-            if value is None and key in usual:  # another of its channels fills it in
+            if value is None and key in usual:  # it is filled in only where another option needs it
                 continue
             if f"agent.{key}" in swept or value != default:
                 parts.append(_pair(key, value))
@@ -100,13 +116,15 @@ def _changed(instance: object, skip: Sequence[str] = (), swept: Sequence[str] = 
 
 
 def _marked(text: str, ours: bool) -> str:
-    return f"{text} [ours]" if ours else text
+    return text + OURS if ours else text
 
 
 def _agent_label(agent: object, options: Options, swept: Sequence[str]) -> str:
-    name, traits, parts = str(options["agent.name"]).rpartition(":")[2], traits_of(agent), []
+    name = str(options["agent.name"]).rpartition(":")[2]
+    traits = traits_of(agent)
+    parts = []
     for option, ours in traits.shown:
-        if dataclasses.is_dataclass(value := fields_of(agent)[option]):
+        if dataclasses.is_dataclass(value := options_of(agent)[option]):
             text = _call(str(options[f"agent.{option}"]).rpartition(":")[2], _changed(value))
         else:
             text = option if value is True else _pair(option, value)
@@ -115,18 +133,32 @@ def _agent_label(agent: object, options: Options, swept: Sequence[str]) -> str:
     return _marked(_call(name, parts + _changed(agent, skip, swept)), traits.ours or is_ours(agent))
 
 
-def agent_labels(agents: Sequence[tuple[object, Options, str | None]]) -> list[str]:
+def _has_mark(agent: object) -> bool:
+    traits = traits_of(agent)
+    return traits.ours or is_ours(agent) or any(ours for _, ours in traits.shown)
+
+
+def _kind(options: Options) -> tuple[object, object]:
+    """Agents of one kind have the same options, so only they can make a sweep."""
+    return options["agent.name"], options.get("agent.channel")
+
+
+def agent_labels(agents: Sequence[tuple[object, Options, str | None]]) -> list[AgentLabel]:
     """Unique labels for the (agent, options, chosen label or `None`) of one environment."""
     rows = [options for _, options, _ in agents]
-    names = {row["agent.name"] for row in rows}
-    swept = {name: _varying([row for row in rows if row["agent.name"] == name], "agent.") for name in names}
-    priors, labels = _varying(rows, "prior."), []
+    swept = {kind: _varying([row for row in rows if _kind(row) == kind], "agent.") for kind in set(map(_kind, rows))}
+    priors = _varying(rows, "prior.")
+    labels = []
     for agent, options, chosen in agents:
-        label = _agent_label(agent, options, swept[options["agent.name"]]) if chosen is None else chosen
+        if chosen is not None:
+            labels.append(AgentLabel(chosen, chosen, ours=False))
+            continue
+        stem = _agent_label(agent, options, swept[_kind(options)])
         shown = [key for key in priors if options.get(key) is not None and (key, options[key]) not in _UNSAID]
-        extra = [_pair(key, options[key]) for key in shown if chosen is None]
-        labels.append(f"{label} with {', '.join(extra)}" if extra else label)
-    return distinct(labels, rows)
+        text = f"{stem} with {', '.join(_pair(key, options[key]) for key in shown)}" if shown else stem
+        labels.append(AgentLabel(text, stem, _has_mark(agent)))
+    texts = distinct([label.text for label in labels], rows)
+    return [label._replace(text=text) for label, text in zip(labels, texts, strict=True)]
 
 
 def distinct(labels: Sequence[str], rows: Sequence[Options]) -> list[str]:

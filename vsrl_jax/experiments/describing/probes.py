@@ -1,6 +1,6 @@
 """Probes by name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,23 @@ PROBES = Catalog(
     },
     methods=("__call__",),
 )
+# For each probe that only some agents can supply: the records that show that one did, and which agents can.
+_SUPPLIERS: dict[type, tuple[set[str], str]] = {
+    InformationProbe: ({"information_gain"}, "psrl, or vsrl with a channel over whole models"),
+    ModelledProbe: ({"cell_modelled", "state_rate"}, "vsrl with a statewise or Gaussian channel, or water_filling"),
+    ModelsProbe: ({"sampled_rewards"}, "an agent that plans for a model, such as psrl or water_filling"),
+    ParametersProbe: ({"parameter_mean"}, "an agent whose prior is a ParametricBelief"),
+    SimpleRegretProbe: ({"simple_regret"}, "an agent that keeps a belief over models"),
+}
+
+
+def check_supplied(probes: Sequence[Probe], recorded: Collection[str]) -> None:
+    """Refuses a built-in probe that has added nothing to all that a run's agents record."""
+    for probe in (probe for probe in probes if type(probe) in _SUPPLIERS):
+        records, suppliers = _SUPPLIERS[type(probe)]
+        if records.isdisjoint(recorded):
+            name = PROBES.name_of(probe)
+            raise InputError(f"no agent of this run can supply the probe '{name}'. Leave it out, or add {suppliers}")
 
 
 def make_probes(specs: Sequence[object]) -> tuple[Probe, ...]:

@@ -1,1 +1,1 @@
-"""Running a sweep on this machine: batch shapes, compiled programs and devices."""
+"""Running a launch, here or on Slurm: batch shapes, compiled programs and devices."""

@@ -11,8 +11,9 @@ from typing import Self
 import jax
 import psutil
 
-UNSEEN_GPU_MEMORY = 6 * 2**30  # a block's share of a 16 GB card, for when the real one cannot be asked
-_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+UNSEEN_GPU_MEMORY = 6 * 2**30  # a batch's share of a 16 GB card, for when the real one cannot be asked
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Machine:
 
     Attributes:
         backend: `cpu`, `gpu` or `tpu`.
-        devices: JAX's local devices; one call gives each a block of seeds.
+        devices: JAX's local devices; one call gives each a batch of seeds.
         threads: Concurrent calls. One XLA CPU device runs calls from several threads on several cores.
-        memory: The bytes that each block may use: its share of half of the memory.
+        memory: The bytes that each batch may use: its share of half of the memory.
         jobs: How many such machines share the work.
     """
 
@@ -68,7 +69,7 @@ def cores() -> int:
 
 
 def host_memory() -> int:
-    """The host memory that a job may plan on: half of what is installed, or of a container's or Slurm job's limit."""
+    """The host memory that a launch may plan on: half of all, or of a container's or a Slurm job's limit."""
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]) // 2
 

@@ -14,16 +14,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled, Wrapped
 
 from vsrl_jax.agents.base import Agent
-from vsrl_jax.core.own_code import traced_anew
-from vsrl_jax.experiments.describing.describe import is_key
-from vsrl_jax.experiments.running import settings
+from vsrl_jax.core.static import traced_anew
+from vsrl_jax.experiments.describing.options import is_key
 from vsrl_jax.experiments.storage.records import Records
 from vsrl_jax.experiments.storage.states import key_generator
 from vsrl_jax.experiments.tracing.traces import Trace
 from vsrl_jax.mdp.protocols import Environment
-from vsrl_jax.simulation.block import fills_a_core, simulate_block
+from vsrl_jax.simulation.batch import fills_a_core, simulate_batch
 from vsrl_jax.simulation.episodes import History, Probe, first_carry, seed_key
-from vsrl_jax.xla.compat import compiler_options
+from vsrl_jax.xla import compat
 
 Leaf = TypeVar("Leaf")
 Tree = TypeVar("Tree")
@@ -43,15 +42,15 @@ class ProgramSpec:
 
     trace: Trace
     varying: tuple[bool, ...]
-    block: int  # lanes on each device
+    width: int  # lanes on each device
     chunk: int  # episodes
     total: int = dataclasses.field(compare=False)
     probes: tuple[Probe, ...]
     devices: tuple[jax.Device, ...]
-    jax_settings: settings.Settings = dataclasses.field(default_factory=settings.current)
+    jax_settings: compat.JaxSettings = dataclasses.field(default_factory=compat.thread_settings)
 
 
-class Numbers(NamedTuple):
+class CallInputs(NamedTuple):
     """What a call is given besides its carry. `shared` ends with the root seed, and the others have a row a lane."""
 
     shared: Arrays
@@ -81,7 +80,7 @@ def raw_shapes(shapes: Shapes, *lanes: int) -> list[jax.ShapeDtypeStruct]:
 
 
 class Program:
-    """Plays one chunk of episodes for one block of lanes on each device.
+    """Plays one chunk of episodes for one batch of lanes on each device.
 
     Creating it traces and lowers the run, which holds Python's lock. `compile` builds it.
     A call returns at once, and its arrays stay on the devices. Of a leaf of the carry in which all lanes agree, such
@@ -101,14 +100,16 @@ class Program:
         self._functions = [self._jitted(self._start, len(numbers)), self._jitted(self._play, len(numbers) + 1)]
         with jax.disable_jit(False), self._traced_anew():
             pairs = zip(self._functions, [numbers, (*numbers, self._carry)], strict=True)
-            self._lowered = [] if settings.is_debugging() else [function.lower(*given) for function, given in pairs]
+            self._lowered = [] if compat.is_debugging() else [function.lower(*given) for function, given in pairs]
         self._compiled: list[Compiled] = []
         self._bytes = 0
 
     def _input_shapes(self) -> tuple[tuple[object, ...], Shapes]:
-        """Those of a call's `Numbers`, and of its carry."""
-        spec, devices = self.spec, len(self.spec.devices)
-        width, leaves = spec.block * devices, list(zip(spec.trace.shapes.leaves, spec.varying, strict=True))
+        """Those of a call's `CallInputs`, and of its carry."""
+        spec = self.spec
+        devices = len(self.spec.devices)
+        width = spec.width * devices
+        leaves = list(zip(spec.trace.shapes.leaves, spec.varying, strict=True))
         shared = [*raw_shapes([leaf for leaf, varies in leaves if not varies]), np.uint32(0)]
         own = raw_shapes([leaf for leaf, varies in leaves if varies], width)
 
@@ -117,7 +118,8 @@ class Program:
         return (shared, own, np.zeros(width, np.uint32)), jax.eval_shape(self._as_held, carry)
 
     def _configuration(self, shared: Sequence[Array], own: Sequence[Array]) -> tuple[Environment, Agent]:
-        shapes, sources = self.spec.trace.shapes, (iter(shared), iter(own))
+        shapes = self.spec.trace.shapes
+        sources = (iter(shared), iter(own))
         leaves = [next(sources[varies]) for varies in self.spec.varying]
         return jax.tree.unflatten(shapes.structure, _typed(leaves, shapes.leaves))
 
@@ -132,12 +134,13 @@ class Program:
     def _play(
         self, shared: list[Array], own: list[Array], seeds: Array, carry: list[Array]
     ) -> tuple[list[Array], History]:
-        spec, (env, agent) = self.spec, self._configuration(shared, own)
+        spec = self.spec
+        env, agent = self._configuration(shared, own)
         shapes, structure = jax.tree.flatten(spec.trace.carry)
         carry = self._with_common(lambda leaf: leaf[0], [jnp.moveaxis(leaf, self._lane_axis, 0) for leaf in carry])
         before = jax.tree.unflatten(structure, _typed(carry, shapes))
 
-        after, history = simulate_block(
+        after, history = simulate_batch(
             _keys(shared, seeds), env, agent, spec.chunk, before, spec.total, spec.probes, spec.varying, self._common
         )
         carry = self._with_common(lambda leaf: leaf[None], map(raw, jax.tree.leaves(after)))
@@ -160,16 +163,17 @@ class Program:
 
     def _shardings(self, inputs: int) -> list[NamedSharding]:
         """The first input goes to every device whole. The others, and the outputs, are split by lane."""
-        whole, split = PartitionSpec(), PartitionSpec("lanes")
+        whole = PartitionSpec()
+        split = PartitionSpec("lanes")
         return [NamedSharding(self._mesh, spec) for spec in (whole, *(split,) * (inputs - 1))]
 
     def _is_on_default_device(self) -> bool:
         return list(self.spec.devices) == jax.local_devices()[:1]
 
     def _jitted(self, function: Callable[..., object], inputs: int) -> Wrapped:
-        options = compiler_options(self.spec.devices[0].platform)
+        options = compat.compiler_options(self.spec.devices[0].platform)
         # The next carry takes the last one's memory. To find a NaN, JAX needs the inputs for a second call.
-        donated = () if settings.is_debugging() else tuple(range(len(Numbers._fields), inputs))
+        donated = () if compat.is_debugging() else tuple(range(len(CallInputs._fields), inputs))
         jit = functools.partial(jax.jit, donate_argnums=donated, compiler_options=options)
         if self._is_on_default_device():
             return jit(function)
@@ -182,48 +186,49 @@ class Program:
 
     def compile(self) -> None:
         """Builds the executables, once."""
-        if self._compiled or settings.is_debugging():
+        if self._compiled or compat.is_debugging():
             return
-        self._compiled, self._lowered = [lowered.compile() for lowered in self._lowered], []
+        self._compiled = [lowered.compile() for lowered in self._lowered]
+        self._lowered = []
         if usage := self._compiled[1].memory_analysis():  # which takes milliseconds, so not once a task
             self._bytes = usage.temp_size_in_bytes + usage.output_size_in_bytes
 
     def bytes_per_lane(self) -> int:
         """The memory that the compiled program takes for each lane, or 0 if the backend does not say."""
-        return self._bytes // self.spec.block
+        return self._bytes // self.spec.width
 
     def _call(self, which: int, *inputs: object) -> Any:
-        if settings.is_debugging():
+        if compat.is_debugging():
             with self._traced_anew():
                 return self._functions[which](*jax.tree.map(jnp.asarray, inputs))
         return self._compiled[which](*inputs)
 
-    def placed(self, numbers: Numbers) -> Numbers:
+    def placed(self, numbers: CallInputs) -> CallInputs:
         """The numbers on the devices, so that they are not sent again with each call."""
         if self._is_on_default_device():
             return jax.device_put(numbers)
-        return Numbers(*map(jax.device_put, numbers, self._shardings(len(numbers))))
+        return CallInputs(*map(jax.device_put, numbers, self._shardings(len(numbers))))
 
-    def start(self, numbers: Numbers) -> Arrays:
+    def start(self, numbers: CallInputs) -> Arrays:
         """The carry before any episode."""
         return self._call(0, *numbers)
 
     def restored(self, leaves: Leaves) -> Arrays:
         """A stored carry. NumPy's files forget types that it does not know, such as bfloat16."""
-        leaves = self._with_common(lambda leaf: leaf[:: self.spec.block], leaves)
+        leaves = self._with_common(lambda leaf: leaf[:: self.spec.width], leaves)
         pairs = zip(leaves, self._carry, strict=True)
         return [np.moveaxis(leaf.view(like.dtype), 0, self._lane_axis) for leaf, like in pairs]
 
     def fetched(self, carry: Arrays) -> Leaves:
         """A carry as it is stored, with a row of every leaf for each lane."""
         leaves = map(self._by_lane, jax.device_get(carry))
-        return self._with_common(lambda leaf: leaf.repeat(self.spec.block, 0), leaves)
+        return self._with_common(lambda leaf: leaf.repeat(self.spec.width, 0), leaves)
 
     def records(self, history: History) -> Records:
         """A chunk's records on the host, with a row for each lane."""
         return jax.tree.map(self._by_lane, jax.device_get(history))
 
-    def advance(self, numbers: Numbers, carry: Arrays) -> tuple[Arrays, History]:
+    def advance(self, numbers: CallInputs, carry: Arrays) -> tuple[Arrays, History]:
         """The carry after one more chunk, and the chunk's records. The carry that is given is used up."""
         return self._call(1, *numbers, carry)
 

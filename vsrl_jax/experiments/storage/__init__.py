@@ -1,1 +1,1 @@
-"""Storing a sweep: the manifest, the pieces and the results file."""
+"""Storing a sweep: the manifest, the blocks and the results file."""

@@ -72,12 +72,12 @@ class State(NamedTuple):
     Attributes:
         leaves: Those of its carry, each `[lanes, ...]`.
         pending: The totals of the window that is still open.
-        layout: How the leaves make up an agent's state, as JSON.
+        structure: How the leaves make up an agent's state, as JSON.
     """
 
     leaves: list[np.ndarray]
     pending: Records
-    layout: str
+    structure: str
 
     @classmethod
     def of(cls, arrays: files.Arrays | None) -> Self | None:
@@ -95,7 +95,8 @@ class Store:
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder, self._memory = folder, dict[str, files.Arrays]()
+        self.folder = folder
+        self._memory = dict[str, files.Arrays]()
         self._spans = collections.defaultdict[str, set[tuple[str, int]]](set)
         self._owners: dict[str, Batch] = {}  # of each file that has been seen to be sound
         self.refresh()
@@ -123,7 +124,8 @@ class Store:
         return self._owners.get(name)
 
     def _write(self, batch: Batch, start: int | str, end: int, arrays: files.Arrays) -> None:
-        name, arrays = f"{batch.name}.{start}-{end}.npz", arrays | {"batch": np.array(json.dumps(batch).encode())}
+        name = f"{batch.name}.{start}-{end}.npz"
+        arrays = arrays | {"batch": np.array(json.dumps(batch).encode())}
         if self.folder:
             files.write_archive(self.folder / name, arrays)
         else:
@@ -135,7 +137,7 @@ class Store:
         """Stores a block. The state goes first, so that a block is never without it. Older checkpoints then go."""
         if state is not None:
             leaves = {f"leaf{place}": leaf for place, leaf in enumerate(state.leaves)}
-            arrays = leaves | files.marked(state.pending) | {"layout": np.array(state.layout.encode())}
+            arrays = leaves | files.marked(state.pending) | {"layout": np.array(state.structure.encode())}
             self._write(batch, "final" if is_final else "checkpoint", block.last, arrays)
         self._write(batch, block.first, block.last, files.marked(block.records))
         for start, end in list(self._spans[batch.name]):
@@ -153,15 +155,17 @@ class Store:
 
     def chains(self, batch: Batch, episodes: int) -> dict[int, list[tuple[int, int]]]:
         """For each episode up to this many that sound blocks lead to from the start, their ranges."""
-        name, chains = batch.name, dict[int, list[tuple[int, int]]]({0: []})
+        name = batch.name
+        chains = dict[int, list[tuple[int, int]]]({0: []})
         for first, last in sorted((int(start), end) for start, end in self._spans[name] if start.isdigit()):
             if first in chains and last not in chains and last <= episodes and self._owner(name, first, last):
                 chains[last] = [*chains[first], (first, last)]
         return chains
 
-    def reach(self, batch: Batch, episodes: int, needs_final_state: bool) -> int:
+    def episodes_done(self, batch: Batch, episodes: int, needs_final_state: bool) -> int:
         """`episodes` if the batch is finished, and otherwise the latest episode from which it can go on."""
-        name, chains = batch.name, self.chains(batch, episodes)
+        name = batch.name
+        chains = self.chains(batch, episodes)
         if episodes in chains and (not needs_final_state or self._owner(name, "final", episodes)):
             return episodes
         earlier = (end for end in sorted(chains, reverse=True) if end < episodes)

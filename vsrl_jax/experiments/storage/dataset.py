@@ -1,4 +1,4 @@
-"""The layout of results: an `xarray.Dataset` over (config, seed, episode), filled from slabs."""
+"""The shape of results: an `xarray.Dataset` over (config, seed, episode), filled from slabs."""
 
 from __future__ import annotations
 
@@ -73,7 +73,8 @@ def _baselines(entries: Sequence[Entry]) -> list[Option]:
         return problem(entry), frozenset(item for item in entry["options"].items() if item[0].startswith("prior."))
 
     psrl = [entry for entry in reversed(entries) if entry["options"]["agent.name"] == "psrl"]
-    alike, first = {setting(e): e["label"] for e in psrl}, {problem(e): e["label"] for e in psrl}
+    alike = {setting(e): e["label"] for e in psrl}
+    first = {problem(e): e["label"] for e in psrl}
     return [alike.get(setting(entry), first.get(problem(entry), "")) for entry in entries]
 
 
@@ -96,7 +97,8 @@ def _columns(entries: Sequence[Entry]) -> dict[str, list[Option]]:
 
 def coordinates(manifest: Manifest) -> dict[str, tuple[str, np.ndarray]]:
     """Each coordinate's axis and values."""
-    entries, settings = manifest["configs"], manifest["settings"]
+    entries = manifest["configs"]
+    settings = manifest["settings"]
     coords = {
         "config": ("config", _column([entry["label"] for entry in entries])),
         "seed": ("seed", np.arange(manifest["seeds"])),
@@ -122,7 +124,9 @@ def attributes(manifest: Manifest, timings: Timings) -> dict[str, float | str]:
 
 def variables(manifest: Manifest) -> dict[str, Variable]:
     """Each record's axes and type, wide enough for every configuration that makes it."""
-    settings, taken, merged = manifest["settings"], _columns(manifest["configs"]), {}
+    settings = manifest["settings"]
+    taken = _columns(manifest["configs"])
+    merged = {}
     sizes = (len(manifest["configs"]), manifest["seeds"], window_count(settings["episodes"], settings["record_every"]))
     for name in dict.fromkeys(name for entry in manifest["configs"] for name in entry["records"]):
         if name in taken:
@@ -185,9 +189,9 @@ def in_memory(manifest: Manifest, slabs: Iterable[Slab], timings: Timings) -> xr
     """The results that the slabs make up."""
     import xarray as xr
 
-    layout = variables(manifest)
-    arrays = {name: np.full(tuple(axes.values()), absent(dtype), dtype) for name, (axes, dtype) in layout.items()}
+    shapes = variables(manifest)
+    arrays = {name: np.full(tuple(axes.values()), absent(dtype), dtype) for name, (axes, dtype) in shapes.items()}
     finished = fill(arrays, manifest, slabs)
-    data = {name: (tuple(layout[name].axes), array, ATTRS.get(name, {})) for name, array in arrays.items()}
+    data = {name: (tuple(shapes[name].axes), array, ATTRS.get(name, {})) for name, array in arrays.items()}
     coords = {**coordinates(manifest), "finished": (DIMS[:2], finished)}
     return with_window(xr.Dataset(data, coords, attributes(manifest, timings)))

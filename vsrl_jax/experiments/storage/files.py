@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import uuid
 import zipfile
 import zlib
@@ -13,6 +14,7 @@ import numpy as np
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 RESULTS = "results.nc"
+_ABANDONED = 86_400  # seconds without a write, after which no launch is still at work on a temporary file
 
 
 @contextlib.contextmanager
@@ -27,6 +29,14 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Deletes the temporary files that `atomic` left in a folder when its process was killed."""
+    for partial in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
+        with contextlib.suppress(OSError):  # another launch was first, or the folder is only for reading
+            if time.time() - partial.stat().st_mtime > _ABANDONED:
+                partial.unlink()
 
 
 def _own_name(path: Path) -> str:
@@ -47,7 +57,8 @@ def read_archive(path: Path) -> Arrays | None:
                 return None
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-        name, count = arrays.pop("name"), arrays.pop("arrays", None)
+        name = arrays.pop("name")
+        count = arrays.pop("arrays", None)
         return arrays if name == _own_name(path) and count in (None, len(arrays)) else None
     except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.experiments.grouping import positions
+from vsrl_jax.core.grouping import positions
 from vsrl_jax.experiments.storage.blocks import Block, State
 from vsrl_jax.experiments.storage.files import read_archive, unmarked
 from vsrl_jax.experiments.storage.manifest import Entry, Manifest, Option, Options, check_format
@@ -16,13 +16,15 @@ from vsrl_jax.experiments.storage.records import Records, Slab, block_slabs, joi
 
 _MOVED = {  # each class's module, as it was stored and as it is now
     "beliefs.stacked:StackedBelief": "beliefs.product",
-    "mdp.additive:AdditivePolicy": "mdp.products.additive",
-    "agents.rlsvi:QFunction": "mdp.values",
+    "mdp.additive:AdditivePolicy": "mdp.products.planning",
+    "agents.rlsvi:QFunction": "mdp.planning",
     "agents.compressing:CompressingState": "channels.models.channel",
     "agents.water_filling:WaterState": "channels.gaussian.channel",
     "agents.budget:BudgetState": "channels.gaussian.budget",
+    "channels.statewise.visits:TableVisits": "channels.visits",
+    "channels.statewise.visits:ProductVisits": "channels.visits",
     "mdp.product:ProductMDP": "mdp.products.model",
-    "mdp.stacked:StackedMDP": "mdp.products.stacked",
+    "mdp.stacked:StackedMDP": "mdp.products.model",
     **dict.fromkeys(("mdp.product:ProductSpec", "mdp.stacked:StackedSpec"), "mdp.products.spec"),
 }
 _UNKNOWING: Options = {"known_rewards": False, "known_transitions": False}
@@ -34,15 +36,40 @@ _GAINED: dict[Option, Options] = {  # the options that a component has gained, a
     "vsrl": {"channel": "models"},
 }
 
+_JOINED = {  # modules that held stored classes, and those that they became part of
+    "mdp.values": "mdp.planning",
+    "mdp.products.additive": "mdp.products.planning",
+    "mdp.products.episodes": "mdp.products.parts",
+    "mdp.products.stacked": "mdp.products.model",
+    "beliefs.known": "beliefs.conjugate",
+    "beliefs.moments": "beliefs.protocols",
+    "beliefs.sparse_rows": "beliefs.counts",
+    "envs.bandits": "envs.drawn",
+    "envs.deep_sea": "envs.classic",
+    "envs.successors": "envs.catalog",
+    "channels.gaussian.backups.joint_bonus": "channels.gaussian.backups.summed",
+}
+_RENAMED = {"SparseRows": "SparseCounts", "KnowingBelief": "PartlyKnownBelief"}
+
 
 def current_name(stored: str) -> str:
-    """Where the class with a stored name is now."""
-    module = _MOVED.get(stored.removeprefix("vsrl_jax.")) if stored.startswith("vsrl_jax.") else None
-    return f"vsrl_jax.{module}:{stored.partition(':')[2]}" if module else stored
+    """What the class with a stored name is called now, and where it is."""
+    if not stored.startswith("vsrl_jax.") or ":" not in stored:
+        return stored
+    module, _, name = stored.removeprefix("vsrl_jax.").partition(":")
+    module = _MOVED.get(f"{module}:{name}", module)
+    return f"vsrl_jax.{_JOINED.get(module, module)}:{_RENAMED.get(name, name)}"
+
+
+def _with_todays_names(entry: Entry) -> Entry:
+    return {
+        **entry,
+        "options": {key: current_name(x) if isinstance(x, str) else x for key, x in entry["options"].items()},
+    }
 
 
 def _with_todays_options(entry: Entry) -> Entry:
-    options = {key: current_name(x) if isinstance(x, str) else x for key, x in entry["options"].items()}
+    options = _with_todays_names(entry)["options"]
     for key, name in entry["options"].items():
         for option, value in _GAINED.get(name, {}).items() if key.endswith((".name", ".prior")) else ():
             options.setdefault(f"{key.removesuffix('.name')}.{option}", value)
@@ -51,9 +78,8 @@ def _with_todays_options(entry: Entry) -> Entry:
 
 def upgraded(manifest: Manifest) -> Manifest:
     """Any manifest, with its options as this release names them."""
-    if manifest["format_version"] > 2:
-        return manifest
-    return {**manifest, "configs": list(map(_with_todays_options, manifest["configs"]))}
+    upgrade = _with_todays_names if manifest["format_version"] > 2 else _with_todays_options
+    return {**manifest, "configs": list(map(upgrade, manifest["configs"]))}
 
 
 def manifests_in(folder: Path) -> list[Manifest]:
@@ -80,9 +106,11 @@ class _Pack(NamedTuple):
 
     def owners(self, number: int) -> Iterator[tuple[str, range, int]]:
         """The key, the seeds and the first row of each configuration in a block."""
-        first, end = number * self.block, min((number + 1) * self.block, len(self.keys) * self.seeds)
+        first = number * self.block
+        end = min((number + 1) * self.block, len(self.keys) * self.seeds)
         for member in range(first // self.seeds, -(-end // self.seeds)):
-            low, high = max(first, member * self.seeds), min(end, (member + 1) * self.seeds)
+            low = max(first, member * self.seeds)
+            high = min(end, (member + 1) * self.seeds)
             seed = self.first_seed + low % self.seeds
             yield self.keys[member], range(seed, seed + high - low), low - first
 
@@ -98,7 +126,8 @@ def _blocks(manifest: Manifest) -> Iterator[tuple[_Pack, int]]:
 
 def _pieces_of_format_1(folder: Path, manifest: Manifest, pack: _Pack, number: int) -> Iterator[Block]:
     """Each held sums, and windows were joined on reading."""
-    episodes, every = manifest["settings"]["episodes"], manifest["settings"]["record_every"]
+    episodes = manifest["settings"]["episodes"]
+    every = manifest["settings"]["record_every"]
     names = next(entry["records"].keys() for entry in manifest["configs"] if entry["key"] == pack.name)
     pending: Records = {}
     for index, first in enumerate(range(0, episodes, pack.chunk)):
@@ -113,7 +142,8 @@ def _pieces_of_format_1(folder: Path, manifest: Manifest, pack: _Pack, number: i
 def _pieces_of_format_2(folder: Path, manifest: Manifest, pack: _Pack, number: int) -> Iterator[Block]:
     first = 0
     while arrays := read_archive(folder / "pieces" / pack.name / f"{number}-{first}.npz"):
-        records, last = unmarked(arrays), int(arrays.get("last", 0))
+        records = unmarked(arrays)
+        last = int(arrays.get("last", 0))
         if len(records) != arrays.get("count") or not first < last <= manifest["settings"]["episodes"]:
             return
         yield Block(first, last, records)
@@ -122,7 +152,8 @@ def _pieces_of_format_2(folder: Path, manifest: Manifest, pack: _Pack, number: i
 
 def slabs_in(folder: Path, manifest: Manifest) -> Iterator[Slab]:
     """All that the sound pieces hold."""
-    settings, places = manifest["settings"], positions(entry["key"] for entry in manifest["configs"])
+    settings = manifest["settings"]
+    places = positions(entry["key"] for entry in manifest["configs"])
     pieces = _pieces_of_format_1 if manifest["format_version"] == 1 else _pieces_of_format_2
     for pack, number in _blocks(manifest):
         owners = [(config, seeds, row) for key, seeds, row in pack.owners(number) for config in places[key]]

@@ -12,15 +12,25 @@ import numpy as np
 import xarray as xr
 
 from vsrl_jax.core.errors import InputError
+from vsrl_jax.core.grouping import grouped, positions, spans
 from vsrl_jax.experiments.describing import labels
-from vsrl_jax.experiments.grouping import grouped, positions, spans
-from vsrl_jax.experiments.storage import legacy, results
-from vsrl_jax.experiments.storage.agreement import changes, conflicts, identity, listed
+from vsrl_jax.experiments.storage import legacy
+from vsrl_jax.experiments.storage.caveats import warned
 from vsrl_jax.experiments.storage.dataset import manifest_of, slabs_of
 from vsrl_jax.experiments.storage.files import PathLike
-from vsrl_jax.experiments.storage.findings import warned
-from vsrl_jax.experiments.storage.folder import Folder
-from vsrl_jax.experiments.storage.manifest import ENV_CODE, FORMAT_VERSION, TABLES, Entry, Manifest, Source
+from vsrl_jax.experiments.storage.folder import Folder, opened
+from vsrl_jax.experiments.storage.manifest import (
+    ENV_CODE,
+    FORMAT_VERSION,
+    TABLES,
+    Entry,
+    Manifest,
+    Source,
+    changes,
+    conflicts,
+    identity,
+    listed,
+)
 from vsrl_jax.experiments.storage.records import Slab, window_count
 
 _OWN_NAME = re.compile(r"(?!vsrl_jax\.)[\w.]+:[\w<>.]+")  # an option that names a class or function of the user's
@@ -30,8 +40,11 @@ class Run:
     """One of the runs to merge. `places` has the position of each of its configurations, by what it is."""
 
     def __init__(self, path: PathLike, data: xr.Dataset) -> None:
-        self.path, self.data, self.manifest = Folder(path).path, data, legacy.upgraded(manifest_of(data))
-        manifest, settings = self.manifest, self.manifest["settings"]
+        self.path = Folder(path).path
+        self.data = data
+        self.manifest = legacy.upgraded(manifest_of(data))
+        manifest = self.manifest
+        settings = self.manifest["settings"]
         has_configs = data.config.values.tolist() == [entry["label"] for entry in manifest["configs"]]
         has_episodes = data.sizes["episode"] == window_count(settings["episodes"], settings["record_every"])
         if not (has_configs and has_episodes and np.array_equal(data.seed.values, np.arange(manifest["seeds"]))):
@@ -72,7 +85,8 @@ def _check_alike(first: Run, second: Run) -> list[Hashable]:
     peers = {identity(entry, "env."): entry for entry in first.manifest["configs"]}
     unchecked: list[Hashable] = []
     for kind in () if found else second.places:
-        entry, is_twin = second.entry(kind), kind in first.places
+        entry = second.entry(kind)
+        is_twin = kind in first.places
         if is_twin:
             found += conflicts(first.entry(kind), entry, same_version)
             if first.entry(kind)["records"] != entry["records"]:
@@ -114,15 +128,20 @@ def _relabel(entries: list[Entry]) -> None:
         alike = [entries[place] for place in places]
         agents = labels.distinct([entry["agent_label"] for entry in alike], [entry["options"] for entry in alike])
         for entry, agent in zip(alike, agents, strict=True):
-            entry["environment"], entry["agent_label"] = name, agent
+            entry["environment"] = name
+            entry["agent_label"] = agent
+            if identity(entry, "env.") in given:
+                entry["given_environment"] = given[identity(entry, "env.")]
             entry["label"] = labels.with_length(labels.full_label(agent, name, len(set(names))), episodes)
 
 
 def _seed_ranges(roots: Iterable[tuple[int, int]]) -> dict[int, range]:
     """Where the seeds of each root seed lie."""
-    ranges, end = {}, 0
+    ranges = {}
+    end = 0
     for root, count in roots:
-        ranges[root], end = range(end, end + count), end + count
+        ranges[root] = range(end, end + count)
+        end = end + count
     return ranges
 
 
@@ -130,12 +149,15 @@ def _copies(runs: Sequence[Run], entries: dict[Hashable, Entry], roots: dict[int
     """What to copy so that every configuration has every seed, once."""
     missing = []
     for (target, kind), (root, merged) in itertools.product(enumerate(entries), _seed_ranges(roots.items()).items()):
-        owners, label = np.full(len(merged), -1), entries[kind]["label"]  # the run that gives each seed
+        owners = np.full(len(merged), -1)  # the run that gives each seed
+        label = entries[kind]["label"]
         for number, run in enumerate(runs):
             if kind not in run.places or root not in run.roots:
                 continue
-            config, seeds = run.places[kind], _seed_ranges(run.roots.items())[root]
-            done, taken = run.data.variables["finished"].values[config, seeds.start : seeds.stop], owners[: len(seeds)]
+            config = run.places[kind]
+            seeds = _seed_ranges(run.roots.items())[root]
+            done = run.data.variables["finished"].values[config, seeds.start : seeds.stop]
+            taken = owners[: len(seeds)]
             for other in (runs[owner] for owner in np.unique(taken[done & (taken >= 0)])):
                 # Runs of different agents may each have the same baseline, which is kept once.
                 if other.places.keys() <= run.places.keys() or run.places.keys() <= other.places.keys():
@@ -160,10 +182,12 @@ def _version(run: Run, entry: Entry) -> str:
 
 
 def _manifest(runs: Sequence[Run], entries: dict[Hashable, Entry], unchecked: list[Hashable]) -> Manifest:
-    sources, roots = [source for run in runs for source in run.sources], collections.Counter[int]()
+    sources = [source for run in runs for source in run.sources]
+    roots = collections.Counter[int]()
     first = runs[0].manifest
     manifest: Manifest = {**first, "format_version": FORMAT_VERSION, "configs": list(entries.values()), "packs": []}
-    doubted, choices = {entries[kind]["key"] for kind in unchecked}, {}
+    doubted = {entries[kind]["key"] for kind in unchecked}
+    choices = {}
     for run in runs:
         roots |= collections.Counter(run.roots)  # the most seeds that any run has of each
         now = {run.entry(kind)["label"]: entries[kind] for kind in run.places}
@@ -188,7 +212,8 @@ def merged(folders: Sequence[PathLike], out: PathLike) -> xr.Dataset:
     if isinstance(folders, str | os.PathLike) or len(folders) < 2:
         raise InputError("merge needs a list of at least two output folders")
     with contextlib.ExitStack() as stack:
-        runs, folder = [Run(path, stack.enter_context(results.opened(path))) for path in folders], Folder(out)
+        runs = [Run(path, stack.enter_context(opened(path))) for path in folders]
+        folder = Folder(out)
         unchecked = [kind for pair in itertools.combinations(runs, 2) for kind in _check_alike(*pair)]
         entries: dict[Hashable, Entry] = {}
         for run in runs:
@@ -202,7 +227,9 @@ def merged(folders: Sequence[PathLike], out: PathLike) -> xr.Dataset:
             for target, alike in grouped(copies, lambda copy: copy.to_config).items():
                 versions = (_version(copy.run, copy.run.manifest["configs"][copy.config]) for copy in alike)
                 manifest["configs"][target]["version"] = "; ".join(dict.fromkeys(versions))
-        if (shown := folder.shown()) is None or shown.get("merged") != manifest["merged"]:  # which may be made again
+        if (published := folder.published()) is None or published.get("merged") != manifest[
+            "merged"
+        ]:  # which may be made again
             folder.check_vacant()
         return folder.publish(manifest, (slab for copy in copies for slab in copy.slabs()), {})
 

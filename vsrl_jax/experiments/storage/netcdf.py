@@ -80,7 +80,8 @@ def _write_coordinate(file: h5netcdf.File, name: str, axes: tuple[str, ...], val
 
 def write(path: Path, manifest: Manifest, slabs: Iterable[Slab], timings: Timings) -> None:
     """Writes results slab by slab, so that memory stays flat."""
-    coords, layout = dataset.coordinates(manifest), dataset.variables(manifest)
+    coords = dataset.coordinates(manifest)
+    shapes = dataset.variables(manifest)
     attrs = dataset.attributes(manifest, timings)
     finished = np.zeros((len(manifest["configs"]), manifest["seeds"]), bool)
     headers = 2**16 + sum(2**10 + values.nbytes for _, values in coords.values()) + 4 * len(str(attrs["settings"]))
@@ -90,7 +91,7 @@ def write(path: Path, manifest: Manifest, slabs: Iterable[Slab], timings: Timing
         file.dimensions = {axis: len(coords[axis][1]) for axis in DIMS}
         for name, (axis, values) in coords.items():
             _write_coordinate(file, name, (axis,), values)
-        for name, (axes, dtype) in layout.items():
+        for name, (axes, dtype) in shapes.items():
             for axis in sorted(axes.keys() - file.dimensions.keys()):
                 file.dimensions[axis] = axes[axis]
             array = file.create_variable(name, tuple(axes), dtype, fillvalue=dtype.type(absent(dtype)))
@@ -101,7 +102,7 @@ def write(path: Path, manifest: Manifest, slabs: Iterable[Slab], timings: Timing
         file.attrs.update(attrs, coordinates=" ".join([*sorted(coords.keys() - set(DIMS)), "finished"]))
         file.create_group(_SEALED)
     with h5py.File(path, "r+", locking=False) as raw:
-        raw["finished"][...] = dataset.fill({name: raw[name] for name in layout}, manifest, slabs).astype(np.int8)
+        raw["finished"][...] = dataset.fill({name: raw[name] for name in shapes}, manifest, slabs).astype(np.int8)
     with path.open("rb+") as sealed:
         sealed.write(_seal(sealed, path.stat().st_size))
 
@@ -122,6 +123,11 @@ def read_manifest(path: Path) -> Manifest:
             return json.loads(raw.attrs["settings"])
 
 
+def is_small(path: Path) -> bool:
+    """Whether `open_file` reads a file whole, and so does not keep it open."""
+    return path.stat().st_size < _SMALL
+
+
 def open_file(path: Path, check: bool = True) -> xr.Dataset:
     """A results file, checked for damage, and read lazily if it is large. Nothing in it is imported or run."""
     import xarray as xr
@@ -134,7 +140,7 @@ def open_file(path: Path, check: bool = True) -> xr.Dataset:
                 _check(file)
             opened = xr.open_dataset(file, engine="h5netcdf", cache=False, decode_times=False, decode_timedelta=False)
             results = dataset.with_window(stack.enter_context(opened).copy())
-            small = os.fstat(file.fileno()).st_size < _SMALL
+            small = is_small(path)
             if small:
                 results.load()
         check_format(results.attrs.get("format_version"), path)

@@ -124,7 +124,7 @@ def thin(history: Records, first: int, every: int, pending: Records) -> tuple[Re
     """A chunk's windows, the last as it stands if the run ends here, and the totals of a window left open.
 
     Args:
-        history: The chunk's records, one an episode.
+        history: The chunk's records, one per episode.
         first: The index of its first episode.
         every: The episodes in a window.
         pending: The totals of the window that the previous chunk left open, if any.

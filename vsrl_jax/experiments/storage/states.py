@@ -18,17 +18,21 @@ import numpy as np
 import vsrl_jax.agents.catalog  # loads the classes of the built-in states
 import vsrl_jax.beliefs.finite
 import vsrl_jax.beliefs.parametric.belief  # noqa: F401
+from vsrl_jax.beliefs.conjugate import ConjugateBelief
+from vsrl_jax.channels.gaussian.budget import BudgetState
+from vsrl_jax.channels.visits import TableVisits
 from vsrl_jax.core.components import assign
-from vsrl_jax.core.constants import Constant
 from vsrl_jax.core.errors import InputError, check_count, unknown
-from vsrl_jax.core.opaque import hidden, revealed
 from vsrl_jax.core.specs import class_name
-from vsrl_jax.experiments.describing.describe import fields_of, is_key, stable_repr
+from vsrl_jax.core.static import Constant, unwrap_static, wrap_static
+from vsrl_jax.experiments.describing.options import fields_of, is_key, stable_repr
 from vsrl_jax.experiments.storage import legacy, netcdf
 from vsrl_jax.experiments.storage.blocks import State
 from vsrl_jax.experiments.storage.files import PathLike
 from vsrl_jax.experiments.storage.folder import Folder
 from vsrl_jax.experiments.storage.manifest import Entry, Manifest, Option, episodes_of
+from vsrl_jax.mdp.rows import ScatteredRows
+from vsrl_jax.mdp.tabular import TabularMDP
 
 
 class Node(TypedDict):
@@ -51,8 +55,8 @@ def key_generator(dtype: np.dtype) -> str:
 
 
 def describe_state(shapes: object) -> str:
-    """The layout of a state, from the shapes of its leaves, which are numbered in JAX's order."""
-    leaves, structure = jax.tree.flatten(hidden(shapes))
+    """The structure of a state, from the shapes of its leaves, which are numbered in JAX's order."""
+    leaves, structure = jax.tree.flatten(wrap_static(shapes))
     leaves = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]  # so that each is its own object
     numbers = {id(leaf): number for number, leaf in enumerate(leaves)}
 
@@ -60,30 +64,49 @@ def describe_state(shapes: object) -> str:
         return {"kind": "dict", "names": list(map(node, parts)), "parts": list(map(node, parts.values()))}
 
     def node(part: object) -> Node:
-        if isinstance(part, jax.ShapeDtypeStruct):
-            kind, name = ("key", key_generator(part.dtype)) if is_key(part) else ("array", part.dtype.name)
-            return {"kind": kind, "leaf": numbers[id(part)], "type": name}
-        if part is None or isinstance(part, bool | int | float | str):
-            return {"kind": "value", "value": part}
-        if isinstance(part, Constant):
-            return {"kind": "constant", "numbers": part.value.tolist(), "type": part.value.dtype.name}
-        if isinstance(part, np.generic):
-            return node(part.item())
-        if isinstance(part, tuple | list) and "_fields" not in dir(part):
-            return {"kind": "list" if isinstance(part, list) else "tuple", "parts": list(map(node, part))}
-        if isinstance(part, tuple) or (dataclasses.is_dataclass(part) and not isinstance(part, type)):
+        is_named_tuple = isinstance(part, tuple) and "_fields" in dir(part)
+        if is_named_tuple or dataclasses.is_dataclass(type(part)):
             return {**named(fields_of(part)), "kind": "object", "type": class_name(type(part))}
-        if isinstance(part, collections.OrderedDict):  # which JAX tells from a dict
-            return {**named(part), "kind": "ordered"}
-        if isinstance(part, dict):
-            return named(part)
-        if isinstance(part, jax.stages.Wrapped):  # its copy on a cluster's node has lost its name
-            return node("<jitted function>")
+        match part:
+            case jax.ShapeDtypeStruct() if is_key(part):
+                return {"kind": "key", "leaf": numbers[id(part)], "type": key_generator(part.dtype)}
+            case jax.ShapeDtypeStruct():
+                return {"kind": "array", "leaf": numbers[id(part)], "type": part.dtype.name}
+            case None | bool() | int() | float() | str():
+                return {"kind": "value", "value": part}
+            case Constant():
+                return {"kind": "constant", "numbers": part.value.tolist(), "type": part.value.dtype.name}
+            case np.generic():
+                return node(part.item())
+            case list():
+                return {"kind": "list", "parts": list(map(node, part))}
+            case tuple():
+                return {"kind": "tuple", "parts": list(map(node, part))}
+            case collections.OrderedDict():  # which JAX tells from a dict
+                return {**named(part), "kind": "ordered"}
+            case dict():
+                return named(part)
+            case jax.stages.Wrapped():  # its copy on a cluster's node has lost its name
+                return node("<jitted function>")
         if jax.tree_util.all_leaves([part]):  # such as a function, which only code could rebuild
             return node(stable_repr(part))
         return named({jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(part)})
 
-    return json.dumps(node(revealed(jax.tree.unflatten(structure, leaves))))
+    return json.dumps(node(unwrap_static(jax.tree.unflatten(structure, leaves))))
+
+
+def _with_todays_layout(cls: type, fields: dict[str, object]) -> dict[str, object]:
+    """Release 0.2.0 kept the layout of a model's rows and of a belief's counts in other fields, and visits bare."""
+    fields = dict(fields)
+    if issubclass(cls, TabularMDP):
+        listed = [fields.pop(name, None) for name in ("next_states", "shared_rows")]
+        if listed[0] is not None:
+            fields["row_layout"] = ScatteredRows(None, *listed)  # type: ignore[arg-type]
+    if issubclass(cls, ConjugateBelief) and (sparse := fields.pop("sparse", None)) is not None:
+        fields["count_layout"] = sparse
+    if issubclass(cls, BudgetState) and isinstance(visits := fields["visits"], jax.Array | np.ndarray):
+        fields["visits"] = TableVisits(jnp.asarray(visits))
+    return fields
 
 
 def _instance(name: str, fields: dict[str, object]) -> object:
@@ -91,6 +114,7 @@ def _instance(name: str, fields: dict[str, object]) -> object:
     module, _, attribute = legacy.current_name(name).partition(":")
     found = vars(sys.modules[module]).get(attribute) if module in sys.modules else None
     cls = found if isinstance(found, type) else object
+    fields = _with_todays_layout(cls, fields)
     if issubclass(cls, tuple) and getattr(cls, "_fields", None) == tuple(fields):
         return tuple.__new__(cls, fields.values())
     if dataclasses.is_dataclass(cls):  # a field that the class has gained since takes its default
@@ -145,7 +169,7 @@ def _stored_state(folder: Folder, manifest: Manifest, entry: Entry, seed: int) -
     if manifest["format_version"] < 3:
         return legacy.final_state(folder.path, manifest, entry["key"], seed)
     episodes = episodes_of(entry, manifest)
-    for batch in reversed(list(folder.store.batches())):  # as in the view, the last one counts
+    for batch in reversed(list(folder.store.batches())):  # as in the results file, the last one counts
         for part, row in batch.rows():
             is_there = part.key == entry["key"] and part.first <= seed < part.end
             if is_there and (state := folder.store.state(batch, episodes)):
@@ -169,13 +193,13 @@ def final_state(path: PathLike, config: str | None = None, seed: int = 0) -> obj
     folder = Folder(given.parent if given.is_file() else given)
     if not folder.launches():
         raise InputError(f"{folder.path} is not the output folder of a run. Merged results keep no states")
-    manifest = netcdf.read_manifest(given) if given.is_file() else folder.shown() or folder.launches()[0]
+    manifest = netcdf.read_manifest(given) if given.is_file() else folder.published() or folder.launches()[0]
     entry = _entry(manifest, config)
     check_count("seed", seed, 0, manifest["seeds"] - 1)
     if stored := _stored_state(folder, manifest, entry, int(seed)):
         state, row = stored
-        return _rebuild(json.loads(state.layout), [leaf[row, ...] for leaf in state.leaves])
-    if not folder.view.exists():
+        return _rebuild(json.loads(state.structure), [leaf[row, ...] for leaf in state.leaves])
+    if not folder.results_file.exists():
         raise InputError(f"seed {seed} of '{entry['label']}' has not finished; launch the run again")
     raise InputError(
         f"{folder.path} holds no final state for seed {seed} of '{entry['label']}'. It was not kept, or it was deleted "

@@ -1,14 +1,27 @@
-"""What a traced program computes: a hash of it, and which inputs each output depends on."""
+"""What a traced program shows before it is compiled: a hash of it, what each output depends on, and its memory."""
 
+import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.linear_util import WrappedFun
+from jax.tree_util import PyTreeDef
 
-from vsrl_jax.experiments.describing.describe import data_digest, stable_repr
+from vsrl_jax.experiments.describing.options import data_digest, stable_repr
 
 CALLS = ("jit", "pjit")
+# XLA computes these inside whatever uses them, so a sum over all pairs never stores the pairs.
+_FUSED = {
+    *("broadcast_in_dim", "iota", "reshape", "slice", "squeeze", "transpose", "unstack"),
+    *("bitcast_convert_type", "convert_element_type", "shift_left", "shift_right_logical", "xor"),
+    *("abs", "add", "div", "exp", "integer_pow", "log", "max", "min", "mul", "neg", "square", "sub"),
+    *("and", "eq", "ge", "gt", "le", "lt", "ne", "not", "or", "select_n"),
+}
+_REDUCTIONS = {"argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 
 
 def opened(jaxpr: Jaxpr | ClosedJaxpr) -> tuple[Jaxpr, Sequence[object]]:
@@ -28,7 +41,9 @@ class _Hasher:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[int, tuple[str, ...]], list[str]] = {}
-        self.calls_host, self.asks_host, self.operations = False, False, 0
+        self.calls_host = False
+        self.asks_host = False
+        self.operations = 0
 
     def whole(self, jaxpr: Jaxpr | ClosedJaxpr) -> str:
         inputs = tuple(f"{place} {var.aval.str_short()}" for place, var in enumerate(opened(jaxpr)[0].invars))
@@ -62,19 +77,20 @@ class _Hasher:
 
     def _text(self, value: object) -> str:
         """An operation's parameter, as text that is the same in every process."""
-        if isinstance(value, Jaxpr | ClosedJaxpr):
-            return self.whole(value)
-        if isinstance(value, Mapping):
-            return str(sorted((str(key), self._text(item)) for key, item in value.items()))
-        if isinstance(value, tuple | list):
-            return str([self._text(item) for item in value])
-        if isinstance(value, set | frozenset):
-            return str(sorted(map(self._text, value)))
-        if value is None or isinstance(value, str | int | float):
-            return repr(value)
-        if callable(value) or type(value).__name__ in ("WrappedFun", "PyTreeDef"):  # rules, and how results are nested
-            return ""
-        return stable_repr(value)
+        match value:
+            case Jaxpr() | ClosedJaxpr():
+                return self.whole(value)
+            case Mapping():
+                return str(sorted((str(key), self._text(item)) for key, item in value.items()))
+            case tuple() | list():
+                return str([self._text(item) for item in value])
+            case set() | frozenset():
+                return str(sorted(map(self._text, value)))
+            case None | str() | int() | float():
+                return repr(value)
+            case WrappedFun() | PyTreeDef():  # rules of differentiation, and how results are nested
+                return ""
+        return "" if callable(value) else stable_repr(value)
 
 
 class Fingerprint(NamedTuple):
@@ -96,7 +112,8 @@ def fingerprint(jaxpr: ClosedJaxpr, outputs: Sequence[str]) -> Fingerprint:
 
 def sources(closed: ClosedJaxpr) -> list[frozenset[int]]:
     """For each output of a program, the places of the inputs that it may depend on."""
-    jaxpr, none = opened(closed)[0], frozenset[int]()
+    jaxpr = opened(closed)[0]
+    none = frozenset[int]()
     found = {var: frozenset({place}) for place, var in enumerate(jaxpr.invars)}
 
     def of(atom: Var | Literal) -> frozenset[int]:
@@ -105,3 +122,47 @@ def sources(closed: ClosedJaxpr) -> list[frozenset[int]]:
     for step in jaxpr.eqns:
         found.update(dict.fromkeys(step.outvars, none.union(*map(of, step.invars))))
     return list(map(of, jaxpr.outvars))
+
+
+def _bytes(var: Var) -> int:
+    aval = var.aval
+    return math.prod(aval.shape) * aval.dtype.itemsize if isinstance(aval, jax.core.ShapedArray) else 0
+
+
+def _inner(step: JaxprEqn) -> Iterator[Jaxpr]:
+    for value in step.params.values():
+        for item in value if isinstance(value, tuple | list) else [value]:
+            if isinstance(item, Jaxpr | ClosedJaxpr):
+                yield opened(item)[0]
+
+
+def _is_fused(step: JaxprEqn) -> bool:
+    if step.primitive.name in CALLS:
+        return all(_is_fused(part) for inner in _inner(step) for part in inner.eqns)
+    return step.primitive.name in _FUSED
+
+
+def footprint(jaxpr: ClosedJaxpr) -> int:
+    """The most bytes that a program's values take at one time, apart from its arguments."""
+
+    @functools.cache
+    def peak(jaxpr: Jaxpr) -> int:
+        steps = [(step, _is_fused(step), [v for v in step.invars if isinstance(v, Var)]) for step in jaxpr.eqns]
+        stored = {v for v in jaxpr.outvars if isinstance(v, Var)}
+        last_use = {v: place for place, (*_, given) in enumerate(steps) for v in given} | dict.fromkeys(stored, -1)
+        stored.update(v for s, fused, given in steps if not (fused or s.primitive.name in _REDUCTIONS) for v in given)
+        live: dict[Var, int] = {}
+        held = most = 0
+        for place, (step, fused, given) in enumerate(steps):
+            sizes = {var: _bytes(var) for var in step.outvars if var in last_use}
+            if fused:  # a value that is not stored holds on to what it is made from
+                source = max((live.get(v, _bytes(v)) for v in given), default=0)
+                sizes = {var: size if var in stored else min(size, source) for var, size in sizes.items()}
+            made = sum(sizes.values())
+            inside = 0 if fused else max(map(peak, _inner(step)), default=0)
+            most = max(most, held + (made + inside if step.primitive.name in ("scan", "while") else max(made, inside)))
+            live |= sizes
+            held += made - sum(live.pop(v, 0) for v in given if last_use[v] == place)
+        return most
+
+    return peak(opened(jaxpr)[0])

@@ -16,13 +16,13 @@ from jax.tree_util import PyTreeDef
 from vsrl_jax.agents.base import Agent
 from vsrl_jax.agents.traits import traits_of
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.core.own_code import traced_anew
+from vsrl_jax.core.static import traced_anew
 from vsrl_jax.experiments.describing.configs import Config
 from vsrl_jax.experiments.storage.manifest import ENV_CODE, RecordType
 from vsrl_jax.experiments.storage.records import MEASURE_NAMES, measure_of, stored_type
 from vsrl_jax.experiments.storage.states import describe_state
 from vsrl_jax.experiments.tracing import jaxprs
-from vsrl_jax.experiments.tracing.footprint import footprint
+from vsrl_jax.experiments.tracing.jaxprs import footprint
 from vsrl_jax.mdp.products.spec import ProductSpec
 from vsrl_jax.mdp.protocols import Environment, MDPSpec
 from vsrl_jax.mdp.tabular import TabularMDP
@@ -65,7 +65,7 @@ class Trace:
     records: dict[str, RecordType] = dataclasses.field(compare=False)
 
     @functools.cached_property
-    def layout(self) -> str:
+    def structure(self) -> str:
         """How the leaves of the agent's state fit together, as JSON."""
         return describe_state(self.carry.state)
 
@@ -114,7 +114,9 @@ class Tracer:
     """Traces for one launch, since code and its constants can change while its objects stay the same."""
 
     def __init__(self, total: int, probes: tuple[Probe, ...] = ()) -> None:
-        self._total, self._probes, self._traces = total, probes, dict[Signature, Trace]()
+        self._total = total
+        self._probes = probes
+        self._traces = dict[Signature, Trace]()
 
     def trace(self, config: Config, check_memory: Callable[[int], None] = lambda _: None) -> Trace:
         """Configurations that differ only in numbers share a trace. `check_memory` may refuse one seed's bytes."""
@@ -149,7 +151,8 @@ def _largest_drawn_value(env: Environment, root_seed: Array) -> Array | None:
 
 def resolutions(configs: Sequence[Config], root_seed: int) -> list[float | None]:
     """How coarsely an episode's value is rounded in each true model of seed 0, or `None` if that is not tabular."""
-    epsilon, sizes = float(jnp.finfo(jnp.result_type(float)).eps), dict[int, float | None]()
+    epsilon = float(jnp.finfo(jnp.result_type(float)).eps)
+    sizes = dict[int, float | None]()
     for name, config in {id(config.env): config for config in configs}.items():
         if isinstance(config.env, TabularMDP):
             size = _largest_value(jax.device_get(config.env))

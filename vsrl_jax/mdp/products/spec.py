@@ -9,8 +9,7 @@ from jax import Array
 
 from vsrl_jax.core.components import component, replace
 from vsrl_jax.core.errors import InputError
-from vsrl_jax.mdp.protocols import MDPSpec
-from vsrl_jax.mdp.units import largest_size, reward_unit
+from vsrl_jax.mdp.protocols import MDPSpec, largest_size, reward_unit
 
 MAX_JOINT_STATES = 2**16
 Ranges = tuple[tuple[float, float], ...]

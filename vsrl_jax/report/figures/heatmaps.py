@@ -18,9 +18,9 @@ from vsrl_jax.report.figures.appearance import Appearance, letters
 from vsrl_jax.report.figures.lines import episode_axis, estimates
 from vsrl_jax.report.figures.style import component_axis
 from vsrl_jax.report.notes import statistic_name
-from vsrl_jax.report.statistics import layout
+from vsrl_jax.report.statistics import reading
 from vsrl_jax.report.statistics.comparison import Comparison, Statistic
-from vsrl_jax.report.statistics.layout import option_name
+from vsrl_jax.report.statistics.reading import option_name
 
 Rows = Literal["component", "stage", "state", "action", "cell"]
 RECORDS = {"cell_modelled": "Share modelled", "component_rate": "Rate (nats)"}  # the first is preferred
@@ -93,7 +93,7 @@ def over_two_options(
 
 def record_of(comparison: Comparison, index: int) -> str | None:
     """The record that shows what a configuration modelled, if it makes one."""
-    return next((name for name in RECORDS if layout.makes(comparison.results, index, name)), None)
+    return next((name for name in RECORDS if reading.makes(comparison.results, index, name)), None)
 
 
 def _axis_names(comparison: Comparison, index: int, record: str) -> list[Rows]:
@@ -102,16 +102,19 @@ def _axis_names(comparison: Comparison, index: int, record: str) -> list[Rows]:
         return ["component"]
     if len(extra) == 2:
         return ["state", "action"]
-    product = "env.components" in comparison.options[index] or layout.makes(comparison.results, index, "component_rate")
+    product = "env.components" in comparison.options[index] or reading.makes(
+        comparison.results, index, "component_rate"
+    )
     return ["component" if product or extra[0] == "component" else "stage", "state", "action"]
 
 
 def _read(comparison: Comparison, index: int, record: str, by: Rows | None) -> Modelled:
-    total = sum(values.sum(0, dtype=float) for _, values in layout.slabs(comparison.results, index, record))
+    total = sum(values.sum(0, dtype=float) for _, values in reading.slabs(comparison.results, index, record))
     values = np.asarray(total) / comparison.finished[index].sum()
     # Configurations of different sizes share one array, padded with NaN.
     values = values[:, *(slice(places.max() + 1) for places in np.isfinite(values).any(0).nonzero())]
-    axes, actions = _axis_names(comparison, index, record), values.shape[-1]
+    axes = _axis_names(comparison, index, record)
+    actions = values.shape[-1]
     if by is None and axes[0] == "component":
         by = "component"
     elif by is None:
@@ -129,7 +132,8 @@ def _read(comparison: Comparison, index: int, record: str, by: Rows | None) -> M
 
 def _draw_rows(look: Appearance, axes: Axes, x: np.ndarray, found: Modelled, values: np.ndarray) -> np.ndarray:
     """Draws `values`, [rows, columns], and returns the rows' numbers. As in the paper, components count from 1."""
-    first, count = int(found.rows == "component"), len(values)
+    first = int(found.rows == "component")
+    count = len(values)
     # Rates fall steeply with the component, and on a linear scale all but the first few would look like 0.
     norm = Normalize(0, 1) if found.record == "cell_modelled" else PowerNorm(0.5, 0, np.nanmax(values, initial=0) or 1)
     y = np.arange(count + 1) / found.actions - 0.5 if found.rows == "cell" else _edges(count, first)
@@ -146,12 +150,14 @@ def _draw_rows(look: Appearance, axes: Axes, x: np.ndarray, found: Modelled, val
 
 def modelled_over_episodes(look: Appearance, axes: Axes, index: int, by: Rows | None = None) -> pd.DataFrame:
     """What one configuration modelled, against episodes."""
-    comparison, record = look.comparison, str(record_of(look.comparison, index))
-    found, bounds = _read(comparison, index, record, by), comparison.bounds[index]
+    comparison = look.comparison
+    record = str(record_of(look.comparison, index))
+    found = _read(comparison, index, record, by)
+    bounds = comparison.bounds[index]
     starts = np.arange(0, len(found.values), math.ceil(len(found.values) / _COLUMNS))
     edges = np.append(bounds[starts], bounds[-1])
     values = np.add.reduceat(found.values.T * np.diff(bounds), starts, 1) / np.diff(edges)
-    rows = _draw_rows(look, axes, edges, found, values)
+    rows = _draw_rows(look, axes, edges * comparison.periods[index], found, values)
     episode_axis(look, axes, [index])
     look.title(axes, [index], look.names.unstarred(look.names.agent(index)))
     numbers = pd.Series(values.ravel(), pd.MultiIndex.from_product([rows, edges[1:]], names=[found.rows, "episode"]))
@@ -163,7 +169,7 @@ def modelled_against_option(
 ) -> pd.DataFrame:
     """What configurations that differ in one option modelled, as a mean over the episodes."""
     comparison = look.comparison
-    makers = {name: [i for i in members if layout.makes(comparison.results, i, name)] for name in RECORDS}
+    makers = {name: [i for i in members if reading.makes(comparison.results, i, name)] for name in RECORDS}
     record = max(makers, key=lambda name: len(makers[name]))
     members = makers[record]
     first = _read(comparison, members[0], record, by)
@@ -171,7 +177,8 @@ def modelled_against_option(
     means = [
         pd.Series(np.average(x.values, 0, np.diff(comparison.bounds[i]))) for i, x in zip(members, found, strict=True)
     ]
-    values, settings = pd.concat(means, axis=1).to_numpy(), [float(comparison.options[i][key]) for i in members]
+    values = pd.concat(means, axis=1).to_numpy()
+    settings = [float(comparison.options[i][key]) for i in members]
     rows = _draw_rows(look, axes, _edges(len(members)), first, values)
     _ticks(axes.xaxis, settings)
     axes.set_xlabel(look.text(option_name(key)))

@@ -10,14 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from vsrl_jax.report.figures.appearance import Appearance, letters
-from vsrl_jax.report.figures.legends import labelled_lines
+from vsrl_jax.report.figures.appearance import Appearance, labelled_lines, letters
 from vsrl_jax.report.figures.style import Stroke, cycled, dashes, draw_band, ink, marker, plain_log_axis
 from vsrl_jax.report.names import STAR_NOTE
 from vsrl_jax.report.notes import statistic_name
 from vsrl_jax.report.statistics.comparison import PARITY, Statistic, column_name
 from vsrl_jax.report.statistics.intervals import Band, Estimate
-from vsrl_jax.report.statistics.layout import option_name
+from vsrl_jax.report.statistics.reading import option_name
 
 TITLES = {
     "rate": "Rate (nats)",
@@ -38,9 +37,11 @@ class Drawn(NamedTuple):
 
 
 def episode_axis(look: Appearance, axes: Axes, indices: Sequence[int]) -> None:
-    """Whole episodes along the bottom."""
-    end = max(look.comparison.episodes[index] for index in indices)
-    axes.set(xlabel="Episode", xlim=(look.comparison.bounds[0][0], end))
+    """Whole episodes along the bottom, or steps if all the configurations are continuing."""
+    comparison = look.comparison
+    in_steps = comparison.in_steps(indices)
+    times = np.array([comparison.bounds[i][[0, -1]] * (comparison.periods[i] if in_steps else 1) for i in indices])
+    axes.set(xlabel="Step" if in_steps else "Episode", xlim=(times.min(), times.max()))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
@@ -65,20 +66,28 @@ def _rate_axis(look: Appearance, axes: Axes, bands: dict[int, Band]) -> None:
 
 def over_episodes(look: Appearance, axes: Axes, indices: Sequence[int], record: str | None, cumulative: bool) -> Drawn:
     """A record's mean against episodes. With no record, each configuration's own measure."""
-    comparison, entries, frames, bands = look.comparison, [], [], {}
+    comparison = look.comparison
+    entries = []
+    frames = []
+    bands = {}
     places = list(dict.fromkeys(comparison.environments[i] for i in indices))
     measure = comparison.measure_name(indices) if record is None else record
     for index in indices:
-        name, stroke, label = record or comparison.measures[index].name, look.stroke(index), look.names.agent(index)
+        name = record or comparison.measures[index].name
+        stroke = look.stroke(index)
+        label = look.names.agent(index)
         if len(places) > 1:
             stroke = stroke._replace(dashes=dashes(places.index(comparison.environments[index])))
             label = f"{look.names.environment(index)}: {label}"
         episodes, bands[index] = comparison.curve(index, name, cumulative)
         if name not in (record, comparison.measures_of(indices)[0].name):
             label = f"{name}: {label}"
-        entries.append((draw_band(axes, episodes, bands[index], stroke), label))
+        times = {"episode": episodes}
+        if comparison.in_steps(indices):
+            times["step"] = episodes * comparison.periods[index]
+        entries.append((draw_band(axes, times.get("step", episodes), bands[index], stroke), label))
         columns = {"config": comparison.labels[index], "quantity": f"cumulative_{name}" if cumulative else name}
-        frames.append(pd.DataFrame({**columns, "episode": episodes, **bands[index]._asdict()}).dropna(subset="mean"))
+        frames.append(pd.DataFrame({**columns, **times, **bands[index]._asdict()}).dropna(subset="mean"))
     words = measure.replace("_", " ")
     heading = f"Cumulative {words}" if cumulative else TITLES.get(measure, words[0].upper() + words[1:])
     axes.set_ylabel(look.text(heading))
@@ -107,14 +116,16 @@ def _ratio_axis(axes: Axes, values: Sequence[Estimate], show: Statistic) -> None
     limits = np.array([x for value in values for x in value[:3] if math.isfinite(x)] + [PARITY[show]])
     if means.min() > 0 and means.max() > _SPAN / 2 * means.min():
         axes.set_xscale("log")
-        low, high = max(limits.min(), means.min() / 3), min(limits.max(), means.max() * 3)
+        low = max(limits.min(), means.min() / 3)
+        high = min(limits.max(), means.max() * 3)
         steps = (1, 2, 3, 5, 7) if high < 20 * low else (1, 2, 5) if high < 300 * low else (1,)
         axes.xaxis.set_major_locator(LogLocator(subs=steps))
         plain_log_axis(axes.xaxis)
         axes.set_xlim(low / 1.15, high * 1.15)
     else:
-        reach = 2 if show == "ratio" else math.inf  # a difference has no scale of its own
-        low, high = max(limits.min(), means.min() - reach), min(limits.max(), means.max() + reach)
+        margin = 2 if show == "ratio" else math.inf  # a difference has no scale of its own
+        low = max(limits.min(), means.min() - margin)
+        high = min(limits.max(), means.max() + margin)
         axes.set_xlim(low - 0.06 * (high - low or 1), high + 0.06 * (high - low or 1))
 
 
@@ -122,7 +133,8 @@ def versus_baseline(
     look: Appearance, axes: Axes, indices: Sequence[int], show: Statistic, several: bool, overall: bool
 ) -> Drawn:
     """Ratios or differences: a row an agent, or a row an environment if there are `several`, and one `overall`."""
-    comparison, names = look.comparison, look.names
+    comparison = look.comparison
+    names = look.names
     examples = {comparison.agents[index]: index for index in indices}
     agents = [agent for agent in dict.fromkeys(comparison.agents) if agent in examples]
     row_of, name_of = (comparison.environments, names.environment) if several else (comparison.agents, names.agent)
@@ -164,7 +176,8 @@ def versus_baseline(
 
 def estimates(look: Appearance, indices: Sequence[int], show: Statistic, keys: Sequence[str]) -> pd.DataFrame:
     """Some configurations' estimates beside their options, under the summary's column names."""
-    comparison, records = look.comparison, []
+    comparison = look.comparison
+    records = []
     for index in indices:
         values = comparison.rows[index][show].columns(column_name(show, comparison.measures[index]))
         options = {key: comparison.options[index][key] for key in keys if key in comparison.options[index]}
@@ -183,13 +196,18 @@ def _series(axes: Axes, x: np.ndarray, values: Sequence[Estimate], stroke: Strok
 
 def against_option(look: Appearance, axes: Axes, key: str, series: Sequence[Sequence[int]], show: Statistic) -> Drawn:
     """An estimate against one option: a line for each series, and the baseline's band if the option is an agent's."""
-    comparison, names, of_agents = look.comparison, look.names, not key.startswith("env.")
-    firsts, everyone = [members[0] for members in series], [index for members in series for index in members]
+    comparison = look.comparison
+    names = look.names
+    of_agents = not key.startswith("env.")
+    firsts = [members[0] for members in series]
+    everyone = [index for members in series for index in members]
     places = list(dict.fromkeys(names.environment(index, [key]) for index in firsts))
-    line_names, named = names.lines(firsts, [key]), []
+    line_names = names.lines(firsts, [key])
+    named = []
     earlier = [line for line in labelled_lines(axes) if line.get_transform() is axes.transData]  # not the baselines
     for turn, (first, members) in enumerate(zip(firsts, series, strict=True)):
-        label, stroke = names.agent(first), look.stroke(first)
+        label = names.agent(first)
+        stroke = look.stroke(first)
         if of_agents:
             label = line_names[first]
             keys = [names.unstarred(label), str(comparison.options[first].get("agent.name"))]
@@ -200,7 +218,8 @@ def against_option(look: Appearance, axes: Axes, key: str, series: Sequence[Sequ
 
     bases = [i for i in dict.fromkeys(comparison.baselines[first] for first in firsts) if i is not None and of_agents]
     for turn, index in enumerate(bases):
-        value, colour = comparison.rows[index][show], look.stroke(index).colour
+        value = comparison.rows[index][show]
+        colour = look.stroke(index).colour
         if math.isfinite(value.high - value.low):
             axes.axhspan(value.low, value.high, color=colour, alpha=0.12, linewidth=0)
         named.append((axes.axhline(value.mean, color=colour, linestyle=dashes(turn)), names.agent(index), index))

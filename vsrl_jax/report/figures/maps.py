@@ -1,6 +1,7 @@
 """Draws a record over states on the environment's map."""
 
 import itertools
+import numbers
 from collections.abc import Sequence
 
 import matplotlib as mpl
@@ -14,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from vsrl_jax.core.errors import InputError
 from vsrl_jax.report.figures.appearance import Appearance, letters
-from vsrl_jax.report.statistics import layout
+from vsrl_jax.report.statistics import reading
 from vsrl_jax.report.statistics.comparison import Comparison
 
 RECORDS = {"state_rate": "Rate (nats)", "cell_modelled": "Share modelled", "visits": "Visits"}
@@ -24,7 +25,7 @@ _MOST_MARKED = 2500  # cells; in a larger map, letters and hatches are too small
 
 def map_of(comparison: Comparison, index: int) -> list[str]:
     """The rows of a configuration's map, or none."""
-    entry = layout.stored(comparison.results).get(comparison.labels[index])
+    entry = reading.entries_by_label(comparison.results).get(comparison.labels[index])
     return entry.get("map", []) if entry else []
 
 
@@ -33,8 +34,8 @@ def chosen(look: Appearance, indices: Sequence[int], config: str | None, record:
     comparison = look.comparison
     if not (mapped := [index for index in indices if map_of(comparison, index)]):
         raise InputError("none of these environments has a map, as gridworld, FrozenLake and CliffWalking do")
-    making = [index for index in mapped if layout.makes(comparison.results, index, record)]
-    if not making or comparison.results[record].ndim <= len(layout.DIMS):
+    making = [index for index in mapped if reading.makes(comparison.results, index, record)]
+    if not making or comparison.results[record].ndim <= len(reading.DIMS):
         raise InputError(f"nothing here records '{record}' for each state; run with the probe 'modelled' or 'visits'")
     kinds = {index: [*look.names.keys(index), comparison.options[index].get("agent.name")] for index in making}
     if len(found := [index for index in making if config is None or config in kinds[index]]) != 1:
@@ -43,10 +44,14 @@ def chosen(look: Appearance, indices: Sequence[int], config: str | None, record:
     return found[0]
 
 
-def spans_of(comparison: Comparison, index: int, episodes: Span | None, panels: int) -> list[Span]:
-    """Some episodes, or all, cut into about equal runs of whole records."""
+def spans_of(comparison: Comparison, index: int, episodes: int | Span | None, panels: int) -> list[Span]:
+    """One episode, some or all, cut into about equal runs of whole records."""
     bounds = comparison.bounds[index]
-    first, last = episodes or (bounds[0] + 1, bounds[-1])
+    ends = np.ravel(np.array((bounds[0] + 1, bounds[-1]) if episodes is None else episodes, object))
+    if len(ends) not in (1, 2) or not all(isinstance(end, numbers.Real) for end in ends):
+        raise InputError(f"episodes must be one episode's number or (first, last); got {episodes!r}")
+    first = ends[0]
+    last = ends[-1]
     if first - 1 not in bounds or last not in bounds or first > last:
         raise InputError(
             f"episodes must be (first, last), from {bounds[0] + 1} to {bounds[-1]}, and cover whole records of "
@@ -59,11 +64,13 @@ def spans_of(comparison: Comparison, index: int, episodes: Span | None, panels: 
 
 def _over_states(comparison: Comparison, index: int, record: str) -> np.ndarray:
     """The mean over seeds, `[records, states]`. A record of cells is averaged over actions, and any stages."""
-    total, count = np.zeros(()), 0
-    for seeds, values in layout.slabs(comparison.results, index, record):
+    total = np.zeros(())
+    count = 0
+    for seeds, values in reading.slabs(comparison.results, index, record):
         if values.ndim > 3:
             values = np.moveaxis(values, -2, 2).reshape(*values.shape[:2], values.shape[-2], -1).mean(3)
-        total, count = total + values.sum(0, dtype=float), count + len(seeds)
+        total = total + values.sum(0, dtype=float)
+        count = count + len(seeds)
     return total / count
 
 
@@ -84,8 +91,10 @@ def _draw(axes: Axes, cells: np.ndarray, values: np.ndarray, norm: PowerNorm, po
 
 def on_map(look: Appearance, panels: Sequence[Axes], index: int, record: str, spans: Sequence[Span]) -> pd.DataFrame:
     """A panel for each span of episodes, all on one scale of colours."""
-    comparison, cells = look.comparison, np.array([list(row) for row in map_of(look.comparison, index)])
-    is_open, bounds = cells != "#", comparison.bounds[index]
+    comparison = look.comparison
+    cells = np.array([list(row) for row in map_of(look.comparison, index)])
+    is_open = cells != "#"
+    bounds = comparison.bounds[index]
     by_record = _over_states(comparison, index, record)[:, : is_open.sum()]
     grids = np.full((len(spans), *cells.shape), np.nan)
     for grid, (first, last) in zip(grids, spans, strict=True):
@@ -97,7 +106,8 @@ def on_map(look: Appearance, panels: Sequence[Axes], index: int, record: str, sp
     for axes, grid, (first, last) in zip(panels, grids, spans, strict=True):
         room = 0.75 * axes.bbox.width * 72 / axes.figure.dpi / cells.shape[1]
         image = _draw(axes, cells, grid, norm, min(room, mpl.rcParams["font.size"]))
-        axes.set_xlabel(f"{'Episodes ' * (axes is panels[0])}{first:,}\N{EN DASH}{last:,}", fontsize="small")
+        heading = "Episodes " if axes is panels[0] else ""
+        axes.set_xlabel(f"{heading}{first:,}\N{EN DASH}{last:,}", fontsize="small")
     bar = panels[0].figure.colorbar(image, ax=list(panels), shrink=0.8, aspect=12, ticks=MaxNLocator(3))
     bar.set_label(look.text(RECORDS.get(record, record)))
     agent = look.names.unstarred(look.names.agent(index))

@@ -1,35 +1,46 @@
-"""The figures of a report: the drawings of `plot`, spread over panels and pages so that they stay readable."""
+"""The figures of a report: the drawings of `plot`, spread over panels and pages to stay readable, and saved."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vsrl_jax.core import measures
-from vsrl_jax.report import notes
+from vsrl_jax.core.grouping import positions
+from vsrl_jax.experiments.storage.caveats import Caveat
+from vsrl_jax.report import grids, notes
 from vsrl_jax.report.figures import frontier, heatmaps, lines, maps
-from vsrl_jax.report.figures.appearance import Appearance
-from vsrl_jax.report.figures.legends import add_legend
+from vsrl_jax.report.figures.appearance import Appearance, add_legend
 from vsrl_jax.report.figures.lines import Drawn
 from vsrl_jax.report.figures.selection import compared, drawable
-from vsrl_jax.report.figures.style import Plot
-from vsrl_jax.report.statistics import layout
-from vsrl_jax.report.statistics.comparison import PARITY, Statistic
+from vsrl_jax.report.figures.style import Plot, style
+from vsrl_jax.report.statistics import reading
+from vsrl_jax.report.statistics.comparison import PARITY, Comparison, Statistic
+from vsrl_jax.report.writing import Picture
 
 T = TypeVar("T")
-_LINES_A_PANEL, _PANELS_A_PAGE, _POINTS_A_PAGE = 7, 4, 40
+_LINES_A_PANEL = 7
+_PANELS_A_PAGE = 4
+_POINTS_A_PAGE = 40
 _PAGES_OF_MAPS = 4  # for each record; a large sweep would have hundreds
 _THEORY = ("satisficing_regret", "information_gain", "information_ratio")
 _SOLVER = ("rate", "distortion", "threshold", "gap", "status", "near_cap")
-_NOT_OWN = (*_THEORY, *_SOLVER, "reward", "information_bias", "unexplained")
+_NOT_OWN = (*_THEORY, *_SOLVER, "reward", "information_bias", "unexplained", "unsettled")
 _LEGEND_LETTERS = 42  # in one column of a printed legend
 _NARROWEST = 2.1  # inches; panels that would be narrower are stacked
-_SCREEN_PANEL, _SCREEN_LEGEND, _SCREEN_HEIGHT, _PRINT_HEIGHT = 4.2, 2.8, 3.3, 1.95
+_SCREEN_PANEL = 4.2
+_SCREEN_LEGEND = 2.8
+_SCREEN_HEIGHT = 3.3
+_PRINT_HEIGHT = 1.95
+_PIXELS_A_LETTER = 14
 
 
 def _lots(items: Sequence[T], size: int) -> list[Sequence[T]]:
@@ -44,18 +55,22 @@ class Figures:
     """Lays figures out for a screen, or for a printed `width` in inches."""
 
     def __init__(self, look: Appearance, width: float | None) -> None:
-        self._look, self._comparison, self._width = look, look.comparison, width
+        self._look = look
+        self._comparison = look.comparison
+        self._width = width
         self._indices = drawable(look)
         self._options = {index: self._comparison.options[index] for index in self._indices}
         self._measure = self._comparison.measure_name(self._indices)
-        self._swept = layout.swept(self._options)
+        self._swept = reading.swept(self._options)
 
     def __iter__(self) -> Iterator[Plot]:
         results = self._comparison.results
         known = {*_NOT_OWN, *(measure.name for measure in measures.MEASURES)}
-        own = [str(name) for name, values in results.items() if values.dims == layout.DIMS and name not in known]
-        first, rate = self._comparison.measures_of(self._indices)[0], " and rate" if "rate" in results else ""
-        yield from self._over_episodes(first.name, [None, "rate"], f"Cumulative {self._measure}{rate} over episodes.")
+        own = [str(name) for name, values in results.items() if values.dims == reading.DIMS and name not in known]
+        first = self._comparison.measures_of(self._indices)[0]
+        rate = " and rate" if "rate" in results else ""
+        time = "steps" if self._comparison.in_steps(self._indices) else "episodes"
+        yield from self._over_episodes(first.name, [None, "rate"], f"Cumulative {self._measure}{rate} over {time}.")
         for show, members in compared(self._comparison, self._indices).items():
             yield from self._versus_baseline(show, members)
         yield from self._against_options()
@@ -71,7 +86,8 @@ class Figures:
         """A figure of `count` strips, each of some panels and a legend with so many lines of text."""
         if self._width is None:
             beside = _SCREEN_LEGEND if legend else 0
-            rows, size = 1, (_SCREEN_PANEL * max(panels, 1.4) + beside, _SCREEN_HEIGHT * height)
+            rows = 1
+            size = (_SCREEN_PANEL * max(panels, 1.4) + beside, _SCREEN_HEIGHT * height)
         else:
             rows = 1 if self._width >= _NARROWEST * panels else panels
             below = 0.14 * (1 + legend / max(1, self._width // 2.4)) if legend else 0
@@ -94,7 +110,8 @@ class Figures:
 
     def _members(self, indices: Sequence[int]) -> list[list[int]]:
         """The configurations of each strip. An environment's baseline appears in every strip of it."""
-        strips, shown = [], set(indices)
+        strips = []
+        shown = set(indices)
         for members in self._comparison.by_environment.values():
             members = [index for index in members if index in shown]
             base = [index for index in members if self._comparison.baselines[index] == index][:1]
@@ -106,13 +123,14 @@ class Figures:
         """One panel a record, where `None` is the cumulative measure."""
         results = self._comparison.results
         makers = {
-            record: {i for i in self._indices if record is None or layout.makes(results, i, record)}
+            record: {i for i in self._indices if record is None or reading.makes(results, i, record)}
             for record in records
-            if record is None or (record in results and results[record].dims == layout.DIMS)
+            if record is None or (record in results and results[record].dims == reading.DIMS)
         }
         for title, page in _pages(name, self._members(list(set().union(*makers.values())))):
             shown = [record for record in makers if any(makers[record].intersection(members) for members in page)]
-            (figure, strips), frames = self._strips(len(page), len(shown), max(map(self._legend_lines, page))), []
+            figure, strips = self._strips(len(page), len(shown), max(map(self._legend_lines, page)))
+            frames = []
             for strip, members in zip(strips, page, strict=True):
                 panels: list[Drawn] = []
                 for axes, record in zip(strip, shown, strict=True):
@@ -128,7 +146,9 @@ class Figures:
             yield Plot(title, f"{caption} {notes.band_caption(self._comparison)}", figure, numbers)
 
     def _versus_baseline(self, show: Statistic, indices: Sequence[int]) -> Iterator[Plot]:
-        comparison, several, pages = self._comparison, len(self._comparison.by_environment) > 1, []
+        comparison = self._comparison
+        several = len(self._comparison.by_environment) > 1
+        pages = []
         agents = list(dict.fromkeys(comparison.agents[i] for i in indices))
         for lot in _lots(agents, _LINES_A_PANEL if several else _POINTS_A_PAGE):
             members = [i for i in indices if comparison.agents[i] in lot]
@@ -153,20 +173,22 @@ class Figures:
     def _against_options(self) -> Iterator[Plot]:
         kinds = [str(row.get("env.name")) for row in self._comparison.options]
         for key in self._swept:
-            families = layout.families(self._options, [key])
+            families = reading.families(self._options, [key])
             panels = kinds if key.startswith("env.") else self._comparison.environments
-            firsts = (members[0] for members in families)
-            groups = layout.grouped(((panels[i], layout.units(self._options[i], key)) for i in firsts), families)
+            groups = positions((panels[first], reading.units(self._options[first], key)) for first, *_ in families)
             most = _LINES_A_PANEL if key.startswith("env.") else _LINES_A_PANEL - 1  # the baseline takes a line
-            lots = [lot for series in groups.values() for lot in _lots(series, most)]
+            lots = [lot for places in groups.values() for lot in _lots([families[i] for i in places], most)]
+            # Runs with other periods have other numbers of steps, so their totals say nothing.
+            show: Statistic = "final" if key == "env.period" and self._comparison.in_steps(lots[0][0]) else "total"
             for title, page in _pages(f"option-{key.replace('.', '_')}", lots):
                 legend = max(self._legend_lines([members[0] for members in lot]) for lot in page) + 1
-                (figure, strips), frames = self._strips(len(page), 1, legend), []
+                figure, strips = self._strips(len(page), 1, legend)
+                frames = []
                 for (axes,), lot in zip(strips, page, strict=True):
-                    drawn = lines.against_option(self._look, axes, key, lot, "total")
+                    drawn = lines.against_option(self._look, axes, key, lot, show)
                     self._legend(axes, [drawn])
                     frames.append(drawn.numbers)
-                caption = f"Total {self._measure} against {key}, with 95% intervals, rough at hollow points."
+                caption = f"{show.title()} {self._measure} against {key}, with 95% intervals, rough at hollow points."
                 yield Plot(title, caption, figure, pd.concat(frames))
 
     def _heatmap_page(self, name: str, caption: str, items: Sequence[T], draw: Callable[..., pd.DataFrame]) -> Plot:
@@ -180,7 +202,7 @@ class Figures:
 
     def _heatmaps(self) -> Iterator[Plot]:
         for keys in itertools.combinations([key for key in self._swept if not key.startswith("env.")], 2):
-            if grids := layout.families(self._options, keys):
+            if grids := reading.families(self._options, keys):
                 caption = f"Mean total {self._measure} over {' and '.join(keys)}."
                 draw = functools.partial(heatmaps.over_two_options, keys=keys, show="total")
                 yield self._heatmap_page(f"option-{'-'.join(keys)}", caption, grids, draw)
@@ -190,17 +212,18 @@ class Figures:
         if rows:
             caption = "What was modelled over episodes, as a mean over seeds."
             yield self._heatmap_page("modelled", caption, list(rows), heatmaps.modelled_over_episodes)
-        for key in (key for key in layout.swept(rows) if key.startswith("agent.")):
+        for key in (key for key in reading.swept(rows) if key.startswith("agent.")):
             caption = f"What was modelled against {key}, as a mean over seeds and episodes."
             draw = functools.partial(heatmaps.modelled_against_option, key=key)
-            yield self._heatmap_page(f"modelled-{key}", caption, layout.families(rows, [key]), draw)
+            yield self._heatmap_page(f"modelled-{key}", caption, reading.families(rows, [key]), draw)
 
     def _frontiers(self) -> Iterator[Plot]:
         comparison = self._comparison
         swept = [x for x in frontier.panels(comparison, self._indices) if frontier.series(comparison, x)[0][0]]
         for title, page in _pages("frontier", swept):
             legend = max(len(frontier.series(comparison, members)) for members in page) + 3
-            (figure, strips), frames = self._strips(len(page), 1, legend), []
+            figure, strips = self._strips(len(page), 1, legend)
+            frames = []
             for (axes,), members in zip(strips, page, strict=True):
                 drawn = frontier.frontier(self._look, axes, members)
                 self._legend(axes, [drawn])
@@ -212,13 +235,49 @@ class Figures:
         comparison = self._comparison
         mapped = [index for index in self._indices if maps.map_of(comparison, index)]
         for record, meaning in maps.RECORDS.items():
-            members = [index for index in mapped if layout.makes(comparison.results, index, record)]
+            members = [index for index in mapped if reading.makes(comparison.results, index, record)]
             for title, page in _pages(f"map-{record}", members)[:_PAGES_OF_MAPS]:
                 width = self._width or 2 * _SCREEN_PANEL
-                figure, frames = Figure(figsize=(width, (0.22 * width + 0.5) * len(page)), layout="constrained"), []
+                figure = Figure(figsize=(width, (0.22 * width + 0.5) * len(page)), layout="constrained")
+                frames = []
                 for strip, index in zip(figure.subfigures(len(page), squeeze=False).flat, page, strict=True):
                     spans = maps.spans_of(comparison, index, None, 3)
                     panels = list(strip.subplots(1, len(spans), squeeze=False)[0])
                     frames.append(maps.on_map(self._look, panels, index, record, spans))
                 caption = f"{meaning} at each state, as a mean over seeds. Each row has its own scale."
                 yield Plot(title, caption, figure, pd.concat(frames))
+
+
+@contextlib.contextmanager
+def _laid_out(figure: Figure) -> Iterator[None]:
+    """Lays a figure out once. While it has an engine, even "none", `savefig` draws it twice for each file."""
+    figure.set_dpi(mpl.rcParams["savefig.dpi"])
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+        figure.set_layout_engine(None)
+        yield
+
+
+def save(drawn: Plot, folder: Path) -> Path:
+    """Writes a figure as PNG and PDF, and its numbers as CSV. Returns the PNG's path."""
+    path = folder / f"{drawn.name}.png"
+    with _laid_out(drawn.figure):
+        drawn.figure.savefig(path)
+        drawn.figure.savefig(path.with_suffix(".pdf"))
+    grids.write_csv(drawn.numbers, path.with_suffix(".csv"))
+    return path
+
+
+def save_all(
+    comparison: Comparison, folder: Path, width: float | None, math: bool
+) -> tuple[list[Picture], list[Caveat]]:
+    """Writes every figure of a report. Returns them, and a warning of any text that the font could not draw."""
+    settings = style(width)
+    look = Appearance(comparison, math=math)
+    figures = Figures(look, width)
+    folder.mkdir(parents=True, exist_ok=True)
+    with mpl.rc_context(settings):
+        zoom = _PIXELS_A_LETTER * 72 / settings["font.size"]  # so that all figures show their text at one size
+        pictures = [Picture(save(x, folder), x.caption, zoom * x.figure.get_figwidth()) for x in figures]
+    return pictures, look.caveats()

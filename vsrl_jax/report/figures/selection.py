@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from vsrl_jax.core.errors import InputError, unknown
 from vsrl_jax.report.figures.appearance import Appearance
-from vsrl_jax.report.statistics import layout
+from vsrl_jax.report.statistics import reading
 from vsrl_jax.report.statistics.comparison import PARITY, Comparison, Statistic
-from vsrl_jax.report.statistics.layout import ByConfig
+from vsrl_jax.report.statistics.reading import ByConfig
 
 
 def drawable(look: Appearance, environment: str | None = None) -> list[int]:
     """The configurations that have finished seeds, in one environment or in all."""
     comparison = look.comparison
-    indices, stored = [], comparison.environment_labels
+    indices = []
+    stored = comparison.environment_labels
     for label, members in comparison.by_environment.items():
         if environment in (None, label, stored[members[0]], look.names.environment(members[0])):
             indices += members
@@ -43,10 +44,10 @@ def _key(name: str, swept: Sequence[str]) -> str:
 
 def option_keys(rows: ByConfig, name: str | Sequence[str] | None) -> list[str]:
     """The full names of one or two swept options."""
-    swept = layout.swept(rows)
+    swept = reading.swept(rows)
     if name is None:
         own = [key for key in swept if not key.startswith("env.")] or swept
-        if len(own) == 1 or (len(own) == 2 and layout.families(rows, own)):
+        if len(own) == 1 or (len(own) == 2 and reading.families(rows, own)):
             return own
         raise InputError(f"name the option to show: {', '.join(swept)}" if swept else "no numeric option was swept")
     keys = [_key(one, swept) for one in ([name] if isinstance(name, str) else name)]
@@ -57,7 +58,7 @@ def option_keys(rows: ByConfig, name: str | Sequence[str] | None) -> list[str]:
 
 def one_family(comparison: Comparison, rows: ByConfig, keys: Sequence[str], holding: int | None = None) -> list[int]:
     """The configurations that differ in these options alone. A heatmap has room for one such set."""
-    found = [members for members in layout.families(rows, keys) if holding is None or holding in members]
+    found = [members for members in reading.families(rows, keys) if holding is None or holding in members]
     if not found:
         raise InputError(f"no configurations differ in {' and '.join(keys)} alone")
     if len(found) > 1:
@@ -71,7 +72,7 @@ def one_family(comparison: Comparison, rows: ByConfig, keys: Sequence[str], hold
 
 def check_one_unit(comparison: Comparison, families: Sequence[Sequence[int]], key: str) -> None:
     """Refuses to put numbers of different units on one axis."""
-    examples = {layout.units(comparison.options[first], key): comparison.agent_labels[first] for first, *_ in families}
+    examples = {reading.units(comparison.options[first], key): comparison.agent_labels[first] for first, *_ in families}
     if len(examples) > 1:
         raise InputError(
             f"{key} has other units for each of {' and '.join(examples.values())}, so they cannot share an axis. "

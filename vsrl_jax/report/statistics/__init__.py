@@ -1,1 +1,1 @@
-"""From results to estimates: their layout, baselines, intervals and summary."""
+"""From results to estimates: their labels and options, baselines, intervals and summary."""

@@ -12,9 +12,10 @@ import xarray as xr
 
 from vsrl_jax.core import measures
 from vsrl_jax.core.errors import InputError
+from vsrl_jax.core.grouping import positions
 from vsrl_jax.core.measures import Measure
-from vsrl_jax.experiments.storage.findings import Finding, ResultWarning, findings
-from vsrl_jax.report.statistics import baselines, holes, intervals, layout
+from vsrl_jax.experiments.storage.caveats import Caveat, ResultWarning, caveats_of
+from vsrl_jax.report.statistics import baselines, intervals, naming, reading, tidying
 from vsrl_jax.report.statistics.intervals import Band, Estimate, estimate, ratio_of_sums
 
 Statistic = Literal["total", "final", "ratio", "difference"]
@@ -46,31 +47,48 @@ class Comparison:
 
     Attributes:
         agents: Each configuration's agent, under a name that is the same in every environment.
+        namings: What each one's labels were made from.
         baselines: The index of each configuration's baseline.
         environments: Each one's environment, with its episodes where those differ.
         bounds: For each, the episodes played before its first record, and by the end of each record.
         episodes: The episode at which each ends.
+        periods: The steps in each one's episodes if it is continuing, and else 1.
         final_episodes: How many episodes each one's final estimate is over; 0 if the records are too coarse.
     """
 
     def __init__(self, results: xr.Dataset, baseline: str | None = None) -> None:
-        results, caveats = holes.without_absent(layout.tidy(results))
-        self.results = results = layout.with_unique_labels(results)
-        self.labels, self.agent_labels = layout.column(results, "config"), layout.column(results, "agent_label")
-        self.environments, self.environment_labels = layout.problems(results), layout.column(results, "environment")
-        self.indices, self.options = range(len(self.labels)), layout.options(results)
-        self.agents = baselines.agents_across(results, self.options)
-        self.baselines, self._asked = baselines.choose(results, self.options, baseline), baseline
-        self.finished, longest = results.finished.values, layout.boundaries(results)
-        self.bounds = [longest[: length + 1] for length in results[layout.LENGTH].values]
+        results, caveats = tidying.without_absent(tidying.tidy(results))
+        self.results = results = tidying.with_unique_labels(results)
+        self.labels = reading.column(results, "config")
+        self.agent_labels = reading.column(results, "agent_label")
+        self.environments = reading.problems(results)
+        self.environment_labels = reading.column(results, "environment")
+        self.indices = range(len(self.labels))
+        self.options = reading.options(results)
+        self.agents = naming.agents_across(results, self.options)
+        self.namings = naming.namings(results, self.options)
+        self.baselines = baselines.choose(results, self.options, baseline)
+        self._asked = baseline
+        self.finished = results.finished.values
+        longest = tidying.boundaries(results)
+        self.bounds = [longest[: length + 1] for length in results[reading.LENGTH].values]
         self.episodes = [int(bounds[-1]) for bounds in self.bounds]
         self.lengths_differ = len(set(self.episodes)) > 1
         if self.lengths_differ:
-            self.options = [row | {layout.EPISODES: end} for row, end in zip(self.options, self.episodes, strict=True)]
+            self.options = [row | {reading.EPISODES: end} for row, end in zip(self.options, self.episodes, strict=True)]
+        self.periods = [int(row["env.period"]) if row.get("env.continuing") else 1 for row in self.options]
         self.final_episodes = list(map(_final_episodes, self.bounds))
-        self.by_environment = layout.grouped(self.environments, self.indices)
-        self.holes = [Finding(self.labels[index], text) for index, text in caveats]
+        self.by_environment = positions(self.environments)
+        self.missing = [Caveat(self.labels[index], text) for index, text in caveats]
         self._per_seed = functools.lru_cache(8)(self._read)
+
+    def in_steps(self, indices: Iterable[int]) -> bool:
+        """Whether some configurations are all continuing, so that their time is told in steps and not in episodes."""
+        return all(self.options[index].get("env.continuing") for index in indices)
+
+    def steps(self, index: int) -> int:
+        """The step at which a continuing configuration ends."""
+        return self.episodes[index] * self.periods[index]
 
     @functools.cached_property
     def measures(self) -> list[Measure]:
@@ -78,10 +96,11 @@ class Comparison:
         present = [measure for measure in measures.MEASURES if measure.name in self.results]
         if not present:
             raise InputError(f"the results hold neither {' nor '.join(measure.name for measure in measures.MEASURES)}")
-        entries, chosen = layout.stored(self.results), []
+        entries = reading.entries_by_label(self.results)
+        chosen = []
         for index, label in enumerate(self.labels):
             declared = entries[label].get("records", {}) if label in entries else {}
-            own = (x for x in present if x.name in declared or layout.makes(self.results, index, x.name))
+            own = (x for x in present if x.name in declared or reading.makes(self.results, index, x.name))
             chosen.append(next(own, present[0]))
         return chosen
 
@@ -104,38 +123,43 @@ class Comparison:
         return "PSRL" if name == "psrl" else name
 
     def _read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each seed's total, and its mean an episode at the end of the run."""
+        """Each seed's total, and its mean per episode at the end of the run, or per step if it is continuing."""
         total, late = np.full((2, self.results.sizes["seed"]), np.nan)
         is_late = self.bounds[index][1:] > self.episodes[index] - self.final_episodes[index]
-        for seeds, values in layout.slabs(self.results, index, self.measures[index].name):
+        for seeds, values in reading.slabs(self.results, index, self.measures[index].name):
             total[seeds] = values.sum(1, dtype=float)
-            late[seeds] = values[:, is_late].sum(1, dtype=float) / (self.final_episodes[index] or np.nan)
+            late[seeds] = values[:, is_late].sum(1, dtype=float) / (
+                self.final_episodes[index] * self.periods[index] or np.nan
+            )
         return total, late
 
     def _pairing(self, index: int) -> tuple[np.ndarray, str]:
         """The seeds that a configuration shares with its baseline, and why there are none if that is a surprise."""
-        other, none = self.baselines[index], np.zeros_like(self.finished[index])
+        other = self.baselines[index]
+        none = np.zeros_like(self.finished[index])
         if other is None:
             return none, ""
-        if layout.under("env.", self.options[index]) != layout.under("env.", self.options[other]):
+        if reading.under("env.", self.options[index]) != reading.under("env.", self.options[other]):
             return none, "its environment has other options"
         if self.measures[index] != self.measures[other]:
             return none, f"it has {self.measures[other].name} and not {self.measures[index].name}"
         shared = self.finished[index] & self.finished[other]
-        if layout.ROOTS in self.results.coords:
-            roots = self.results[layout.ROOTS].values
+        if reading.ROOTS in self.results.coords:
+            roots = self.results[reading.ROOTS].values
             if shared.any() and not (shared := shared & (roots[index] == roots[other])).any():
                 return none, "it ran under another root seed"
         return shared, ""
 
     def _pairs(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which seeds are paired, and their totals for a configuration and for its baseline."""
-        shared, other = self._pairing(index)[0], self.baselines[index]
+        shared = self._pairing(index)[0]
+        other = self.baselines[index]
         return shared, self._per_seed(index)[0][shared], self._per_seed(index if other is None else other)[0][shared]
 
     def _row(self, index: int) -> dict[Statistic, Estimate]:
         total, late = (values[self.finished[index]] for values in self._per_seed(index))
-        measure, is_baseline = self.measures[index], self.baselines[index] == index
+        measure = self.measures[index]
+        is_baseline = self.baselines[index] == index
         _, ours, theirs = self._pairs(index)
         versus = estimate(ours, theirs, floor=measure.floor) if measure.has_ratios else estimate(ours - theirs)
         versus = versus._replace(rough=versus.rough and not is_baseline)
@@ -145,11 +169,11 @@ class Comparison:
 
     def further(self, index: int, name: str) -> Estimate:
         """One of `FURTHER`: the mean rate of an episode, the total reward, or the last simple regret."""
-        if not layout.makes(self.results, index, name):
+        if not reading.makes(self.results, index, name):
             return Estimate()
         lengths = np.diff(self.bounds[index])
         weights = {"rate": lengths / lengths.sum(), "reward": np.ones(len(lengths))}.get(name)
-        slabs = (values for _, values in layout.slabs(self.results, index, name))
+        slabs = (values for _, values in reading.slabs(self.results, index, name))
         return estimate(np.concatenate([x[:, -1] if weights is None else (x * weights).sum(1) for x in slabs]))
 
     def seeds_needed(self, index: int) -> float:
@@ -162,34 +186,38 @@ class Comparison:
         """Each configuration's estimates. Of the ratio and the difference, its measure has one."""
         return [self._row(index) for index in self.indices]
 
-    def warnings(self) -> list[Finding]:
-        """The caveats, and the totals that are NaN though their seeds have other records."""
+    def summary_caveats(self) -> list[Caveat]:
+        """Those of pairing, and the totals that are NaN though their seeds have other records."""
         text = "its {} is NaN in some seeds: it was masked there, or the agent gave NaN"
         broken = [i for i in self.indices if self.finished[i].any() and math.isnan(self.rows[i]["total"].mean)]
-        found = [Finding(self.labels[i], text.format(self.measures[i].name)) for i in broken]
-        return self.caveats() + [one for one in found if all(one.label != hole.label for hole in self.holes)]
+        found = [Caveat(self.labels[i], text.format(self.measures[i].name)) for i in broken]
+        return self.pairing_caveats() + [
+            one for one in found if all(one.label != caveat.label for caveat in self.missing)
+        ]
 
-    def findings(self) -> list[Finding]:
+    def run_caveats(self) -> list[Caveat]:
         """What the runs themselves warn of. Each length is looked at alone, lest its end be taken for a failure."""
-        lengths, found = self.results[layout.LENGTH].values, []
+        lengths = self.results[reading.LENGTH].values
+        found = []
         for length in np.unique(lengths):
             members = np.flatnonzero(lengths == length) if np.ptp(lengths) else slice(None)
-            found += findings(self.results.isel(config=members, episode=slice(length)))
+            found += caveats_of(self.results.isel(config=members, episode=slice(length)))
         return list(dict.fromkeys(found))
 
-    def caveats(self) -> list[Finding]:
-        """The holes, and the comparisons that could not be paired or whose pairing cannot be checked."""
-        found, stored = list(self.holes), layout.stored(self.results)
+    def pairing_caveats(self) -> list[Caveat]:
+        """The missing records, and the comparisons that could not be paired or whose pairing cannot be checked."""
+        found = list(self.missing)
+        stored = reading.entries_by_label(self.results)
         for index, other in enumerate(self.baselines):
             if other is None or other == index:
                 continue
             word = relative(self.measures[index])
             same_run = (self.labels[index] in stored) == (self.labels[other] in stored)
             if reason := self._pairing(index)[1]:
-                found.append(Finding(self.labels[index], f"there is no {word} to the baseline, as {reason}"))
-            elif layout.ROOTS not in self.results.coords and not same_run:
+                found.append(Caveat(self.labels[index], f"there is no {word} to the baseline, as {reason}"))
+            elif reading.ROOTS not in self.results.coords and not same_run:
                 text = f"so the {word} is paired only if their root seeds are equal"
-                found.append(Finding(self.labels[index], f"the baseline comes from another run, {text}"))
+                found.append(Caveat(self.labels[index], f"the baseline comes from another run, {text}"))
         return found
 
     def _geometric_mean(self, members: list[int]) -> Estimate:
@@ -197,11 +225,13 @@ class Comparison:
         if len(members) < len(self.by_environment) or not (ratios > 0).all():
             return Estimate()
         # A seed uses the same keys in every environment, so its effects on the log ratios are added up first.
-        effects, used = np.zeros(self.results.sizes["seed"]), np.zeros(self.results.sizes["seed"], bool)
+        effects = np.zeros(self.results.sizes["seed"])
+        used = np.zeros(self.results.sizes["seed"], bool)
         for shared, top, bottom in map(self._pairs, members):
             effects[shared] += (top / top.sum() - bottom / bottom.sum()) / len(members)
             used |= shared
-        centre, error = np.log(ratios).mean(), estimate(effects[used] * used.sum())
+        centre = np.log(ratios).mean()
+        error = estimate(effects[used] * used.sum())
         if any(math.isnan(self.rows[i]["ratio"].low) for i in members):
             return Estimate(float(np.exp(centre)))
         high = math.inf if any(math.isinf(self.rows[i]["ratio"].high) for i in members) else error.high
@@ -212,7 +242,7 @@ class Comparison:
     @functools.cached_property
     def geometric_means(self) -> dict[str, Estimate]:
         """Each agent's ratio over the environments. An agent that lacks a ratio in one of them has none."""
-        return {x: self._geometric_mean(members) for x, members in layout.grouped(self.agents, self.indices).items()}
+        return {x: self._geometric_mean(members) for x, members in positions(self.agents).items()}
 
     @property
     def has_overall(self) -> bool:
@@ -239,6 +269,8 @@ class Comparison:
             record |= {"agent": self.agent_labels[index], "seeds": int(self.finished[index].sum())}
             if self.lengths_differ:
                 record["episodes"] = self.episodes[index]
+            if any(self.in_steps([other]) for other in self.indices):
+                record["steps"] = self.steps(index) if self.in_steps([index]) else math.nan
             for name, value in estimates.items():
                 record |= value.columns(name)
                 if name == relative(first):
@@ -259,7 +291,7 @@ class Comparison:
         points = np.unique(np.linspace(0, len(self.bounds[index]) - 2, _POINTS).round().astype(int))
         sums, counts = np.zeros((2, intervals.GROUPS, len(points)))
         size = intervals.group_size(self.results.sizes["seed"])
-        for seeds, values in layout.slabs(self.results, index, name):
+        for seeds, values in reading.slabs(self.results, index, name):
             values = (values.cumsum(1, dtype=float) if cumulative else values)[:, points]
             defined = np.isfinite(values) | cumulative
             np.add.at(sums, seeds // size, np.where(defined, values, 0))
@@ -269,7 +301,7 @@ class Comparison:
         return self.bounds[index][1:][points], band
 
 
-def warn_of(caveats: Iterable[Finding]) -> None:
+def warn_of(caveats: Iterable[Caveat]) -> None:
     """Warns at the line that called a public function."""
     for caveat in caveats:
         warnings.warn(str(caveat), ResultWarning, stacklevel=3)
@@ -285,16 +317,17 @@ def summary(results: xr.Dataset, baseline: str | None = None) -> pd.DataFrame:
 
     Returns:
         The columns `environment`, `agent`, `seeds` and `baseline`, and three estimates: total `regret`;
-        `final_regret`, for an episode among the last `final_episodes`, about a tenth of the run; and `ratio`, the
+        `final_regret`, per episode over the last `final_episodes`, about a tenth of the run; and `ratio`, the
         total over the baseline's on the same seeds. A model too large for exact regret has `shortfall` and
         `final_shortfall` in their place. Each estimate has `_low` and `_high` for its 95% interval, which is NaN
         below 5 seeds, and `_rough`, which is true where the interval may be too narrow. `seeds_needed` is how many
         seeds would show the gap to the baseline four times in five, if the gap seen is the true one. Runs of several
-        lengths also have `episodes`. Where they were recorded, `rate` is the mean for an episode, `reward` the total,
-        and `simple_regret` that after the last episode.
+        lengths also have `episodes`. Where they were recorded, `rate` is the mean per episode, `reward` the total,
+        and `simple_regret` that after the last episode. A continuing task also has its `steps`, and its
+        `final_regret` is per step, so that different periods can be compared.
     """
     comparison = Comparison(results, baseline)
-    warn_of(comparison.warnings())
+    warn_of(comparison.summary_caveats())
     return comparison.table()
 
 
@@ -310,5 +343,5 @@ def geometric_mean(results: xr.Dataset, baseline: str | None = None) -> pd.DataF
         environments. An agent that lacks a positive ratio in one of them has NaN.
     """
     comparison = Comparison(results, baseline)
-    warn_of(comparison.warnings())
+    warn_of(comparison.summary_caveats())
     return comparison.overall()

@@ -81,7 +81,8 @@ def ratio_of_sums(numerators: np.ndarray, denominators: np.ndarray, studentise: 
         varies = np.abs(residuals).max(0) > 1e-12 * np.abs(numerators).max(0)
         if studentise:
             below, above = _studentised(residuals, denominators)
-            low, high = np.fmin(low, mean + below), np.fmax(high, mean + above)
+            low = np.fmin(low, mean + below)
+            high = np.fmax(high, mean + above)
         defined = np.isfinite(mean)
         return Band(mean, *(np.where(defined, np.where(varies, limit, mean), np.nan) for limit in (low, high)))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.beliefs.gaussian import product
+from vsrl_jax.beliefs.gaussian import exact_matmul
 from vsrl_jax.channels.gaussian.backups.cells import CellBackups
 from vsrl_jax.channels.gaussian.backups.protocols import Prospects
 from vsrl_jax.core.errors import InputError
@@ -29,9 +29,9 @@ def _principal_axes(loadings: Array, apart: Array | None) -> tuple[Array, Array]
     if apart is not None:
         if len(loadings) > MAX_CELLS:
             raise InputError(f"the linear prior's backups take {MAX_CELLS:,} cells, not {len(loadings):,}")
-        return decomposed(product(loadings, loadings.T) + jnp.diag(apart))
+        return decomposed(exact_matmul(loadings, loadings.T) + jnp.diag(apart))
     if len(loadings) <= loadings.shape[1]:
-        return decomposed(product(loadings, loadings.T))
+        return decomposed(exact_matmul(loadings, loadings.T))
     # Not the SVD, which a GPU batches only up to 32 x 32.
     variances, turns = eigen(times(loadings.T, loadings))
     real = variances > len(variances) * jnp.finfo(variances.dtype).eps * variances.max()
@@ -78,7 +78,7 @@ class LinearBackups(NamedTuple):
         return self.size
 
     @property
-    def revealed(self) -> Array:
+    def exact_variance(self) -> Array:
         return jnp.zeros(())
 
     @property
@@ -93,7 +93,7 @@ class LinearBackups(NamedTuple):
         return self.table.decoded(jnp.where(self.table.variances > 0, spread, 0), jnp.ones_like(spread), jnp.zeros(()))
 
     def by_cell(self, values: Array) -> Array:
-        shares = product(self.axes**2, values.astype(float)) / jnp.maximum((self.axes**2).sum(1), _TINY)
+        shares = exact_matmul(self.axes**2, values.astype(float)) / jnp.maximum((self.axes**2).sum(1), _TINY)
         return shares.reshape(self.table.variances.shape)
 
     def by_component(self, values: Array) -> None:

@@ -6,12 +6,11 @@ from typing import Generic, NamedTuple, Self, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from vsrl_jax.beliefs.moments import Moments
+from vsrl_jax.beliefs.protocols import Moments
 from vsrl_jax.channels.gaussian.backups.cells import CellBackups
 from vsrl_jax.channels.gaussian.backups.protocols import Guide, Prospects
-from vsrl_jax.mdp.products.model import ProductMDP
-from vsrl_jax.mdp.products.parts import Parts, each, gather
-from vsrl_jax.mdp.products.stacked import StackedMDP
+from vsrl_jax.mdp.products.model import ProductMDP, StackedMDP
+from vsrl_jax.mdp.products.parts import Parts, map_parts, stack_parts
 from vsrl_jax.mdp.protocols import Plannable
 from vsrl_jax.mdp.tabular import TabularMDP
 
@@ -28,20 +27,20 @@ class ProductBackups(NamedTuple, Generic[Product]):
     @classmethod
     def of(cls, mean: Product, moments: Parts[Moments], guide: Guide) -> Self:
         widths = mean.widths if isinstance(mean, StackedMDP) else jnp.ones(len(mean.components))
-        return cls(mean, each(CellBackups.of, moments, guide), widths[:, None, None])
+        return cls(mean, map_parts(CellBackups.of, moments, guide), widths[:, None, None])
 
     def _model(self, make: Callable[..., TabularMDP], *tables: Array) -> Product:
         """The product of what each part makes from its share of `tables`, less the padding."""
-        made = each(lambda part, *own: make(part, *(x[: len(part.variances)] for x in own)), self.parts, *tables)
+        made = map_parts(lambda part, *own: make(part, *(x[: len(part.variances)] for x in own)), self.parts, *tables)
         return self.mean.with_parts(made)
 
     @property
     def variances(self) -> Array:
-        return self.widths**2 * gather(lambda part: part.variances, self.parts)
+        return self.widths**2 * stack_parts(lambda part: part.variances, self.parts)
 
     @property
     def heavy(self) -> Array | None:
-        return gather(lambda part: part.heavy, self.parts)
+        return stack_parts(lambda part: part.heavy, self.parts)
 
     @property
     def size(self) -> int:
@@ -52,16 +51,16 @@ class ProductBackups(NamedTuple, Generic[Product]):
         return max(self.mean.spec.sizes) * self.mean.spec.actions
 
     @property
-    def revealed(self) -> Array:
-        return (self.widths.ravel() ** 2 * gather(lambda part: part.revealed, self.parts)).sum()
+    def exact_variance(self) -> Array:
+        return (self.widths.ravel() ** 2 * stack_parts(lambda part: part.exact_variance, self.parts)).sum()
 
     @property
     def guide(self) -> Guide:
-        return each(lambda part, width: width * part.guide, self.parts, self.widths.ravel())
+        return map_parts(lambda part, width: width * part.guide, self.parts, self.widths.ravel())
 
     def deviations(self, model: Plannable) -> Array:
         assert isinstance(model, ProductMDP)
-        return self.widths * gather(CellBackups.deviations, self.parts, model.parts)
+        return self.widths * stack_parts(CellBackups.deviations, self.parts, model.parts)
 
     def decoded(self, signal: Array, gain: Array, level: Array) -> Product:
         levels = jnp.broadcast_to(level / self.widths**2, signal.shape)
@@ -75,13 +74,13 @@ class ProductBackups(NamedTuple, Generic[Product]):
 
     @property
     def prospects(self) -> Prospects:
-        """Every step looks at every component, so each has the whole budget."""
-        own = gather(lambda part: part.prospects, self.parts)
+        """Every step observes every component, so each has the whole budget."""
+        own = stack_parts(lambda part: part.prospects, self.parts)
         return Prospects(self.variances, self.widths**2 * own.noise, own.open, own.sharers[:, None, None])
 
     def action_values(self) -> Array:
         """Each component's own Q* under the posterior mean, averaged over the stages."""
-        return self.widths * gather(lambda part: part.optimal_q().mean(0), self.mean.parts)
+        return self.widths * stack_parts(lambda part: part.optimal_q().mean(0), self.mean.parts)
 
     def gaps(self, key: Array) -> Array:
         """The product's gaps, averaged over the other components' states."""

@@ -29,7 +29,7 @@ class Backups(Protocol):
         """How many the agent must explore one at a time: those of one component, in a product."""
 
     @property
-    def revealed(self) -> Array:
+    def exact_variance(self) -> Array:
         """The part of the summed variance that lies in rewards which one visit reveals exactly."""
 
     @property
@@ -54,7 +54,7 @@ class Prospects(NamedTuple):
 
     Attributes:
         variances: v, of its backup.
-        noise: s^2, the variance of one look at it.
+        noise: s^2, the variance of one observation of it.
         open: Whether it is uncertain, and its state has been met. Only such cells take a share of the budget.
         sharers: How many cells share its budget, at least 1. It broadcasts against the others.
     """

@@ -1,1 +1,0 @@
-"""Running a sweep on a Slurm cluster."""

@@ -1,1 +1,0 @@
-"""Estimates as text: for the terminal, the page and a paper."""
