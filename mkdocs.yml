@@ -1,5 +1,5 @@
+# Zensical builds the site from this file.
 site_name: vsrl_jax
-strict: true
 use_directory_urls: false  # so that the pages also open from a folder
 validation:
   omitted_files: warn

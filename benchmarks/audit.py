@@ -9,6 +9,7 @@ Float scatters add in no fixed order, and reduced-precision products round to fe
 """
 
 import argparse
+import math
 import sys
 import time
 from typing import NamedTuple
@@ -26,19 +27,22 @@ from vsrl_jax.experiments.describing.configs import Experiment, configure
 from vsrl_jax.experiments.tracing.traces import Tracer
 from vsrl_jax.simulation.batch import simulate_batch
 
+SEEDS = 4096
 EPISODES = 977  # no inner loop has this many trips, so it marks the loop over episodes
 
 # The most kernels per episode, outside open loops, and the most open loops, on RiverSwim.
 LIMITS = {
     "psrl": (120, 0),
     "water_filling": (240, 0),
-    "vsrl": (300, 0),
+    "vsrl": (170, 0),
     "vsrl:fraction=0.8": (300, 1),
     "budget_ucb": (120, 0),
     "budget_vsrl": (240, 0),
     "boot_dqn": (700, 0),
     "rd_dqn": (750, 2),
 }
+# The most scratch memory at the default number of seeds, in MB.
+SCRATCH = {"psrl": 20, "vsrl": 200}
 # Agents whose kernels are also held to a multiple of another's.
 RELATIVE = {"budget_ucb": (1.2, "psrl"), "budget_vsrl": (1.1, "water_filling")}
 
@@ -141,11 +145,12 @@ def check_the_counting():
         sys.exit(f"hlo.py no longer understands XLA's text: a program with one of each fault gave {found}")
 
 
-def faults(found, kernels, open_loops):
+def faults(found, kernels, open_loops, scratch):
     """The limits that an audit is past, in words."""
     counts = {
         "kernels per episode": (found.work.kernels, kernels),
         "open loops": (len(found.work.open_loops), open_loops),
+        "MB of scratch": (round(found.scratch_bytes / 1e6), scratch),
         "conditionals": (found.work.conditionals, 0),
         "floating-point scatters": (found.scatters, 0),
         "reduced-precision products": (found.products, 0),
@@ -175,7 +180,7 @@ def main():
         "agents", nargs="*", help="specs; by default every built-in agent that is not for bandits alone"
     )
     parser.add_argument("--env", default="riverswim")
-    parser.add_argument("--seeds", type=int, default=4096)
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--program", choices=PROGRAMS, help="by default the runner's, and with --check both")
     parser.add_argument("--check", action="store_true", help=f"hold {', '.join(LIMITS)} to their limits")
     options = parser.parse_args()
@@ -205,7 +210,8 @@ def main():
                 most, loops = LIMITS[agent]
                 factor, other = RELATIVE.get(agent, (1, None))
                 most = min(most, int(factor * kernels.get((other, program), most)))
-                failures += [f"{agent} ({program}): {fault}" for fault in faults(found, most, loops)]
+                scratch = SCRATCH.get(agent, math.inf) * options.seeds / SEEDS
+                failures += [f"{agent} ({program}): {fault}" for fault in faults(found, most, loops, scratch)]
     sys.exit("\n".join(failures) or None)
 
 

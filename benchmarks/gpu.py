@@ -1,8 +1,9 @@
 """All that a first run on a card should do: `python benchmarks/gpu.py [--out FOLDER]`.
 
 It runs `vsrl check` and the GPU's tests, and times four agents on RiverSwim from 256 to 65,536 seeds, beside the CPU
-and the Numba yardstick. Each line of gpu.md is written as it is measured, and `profile/` gets a trace of PSRL. Every
-step has a process of its own, so that one which fails or runs out of time costs only its own lines.
+and the Numba yardstick. It times PSRL and VSRL again with XLA's command buffers for loops, which launch many kernels
+at once. Each line of gpu.md is written as it is measured, and `profile/` gets a trace of PSRL. Every step has a
+process of its own, so that one which fails, crashes XLA or runs out of time costs only its own lines.
 
 At the small size of `sizes.py` it needs no GPU.
 """
@@ -18,9 +19,13 @@ from pathlib import Path
 from sizes import SMALL, sized
 
 ROOT = Path(__file__).resolve().parents[1]
-EPISODES = sized({"psrl": 200, "vsrl": 100, "budget_ucb": 200, "boot_dqn": 4}, small={"psrl": 2, "vsrl": 2})
+EPISODES = sized({"psrl": 200, "vsrl": 100, "budget_ucb": 200, "boot_dqn": 4}, small={"psrl": 2})
 SEEDS = sized((256, 4096, 65_536), small=(4,))
 SECONDS = 450  # for the whole script
+COMMAND_BUFFERS = {
+    "loops in command buffers": "--xla_gpu_enable_command_buffer=+WHILE",
+    "loops unrolled in command buffers": "--xla_gpu_command_buffer_unroll_loops=true",
+}
 
 
 def time_agent(options):
@@ -42,8 +47,9 @@ def time_agent(options):
         results = run(seeds)
         speed = results.regret.size / results.run_seconds
         seconds = compiling.get(seeds, results.compile_seconds)
-        print(f"| `{options.agent}` | {results.device} | {seeds:,} | {speed:,.0f} | {seconds:.0f} |", flush=True)
-    if options.agent == "psrl" and (SMALL or jax.default_backend() != "cpu"):
+        device = f"{results.device}, {options.setting}" if options.setting else results.device
+        print(f"| `{options.agent}` | {device} | {seeds:,} | {speed:,.0f} | {seconds:.0f} |", flush=True)
+    if options.agent == "psrl" and not options.setting and (SMALL or jax.default_backend() != "cpu"):
         with jax.profiler.trace(options.out / "profile"):
             run(sizes[len(sizes) // 2])
 
@@ -56,7 +62,7 @@ def time_yardstick(options):
     yardstick.simulate(*world, 20, 2, 2, 1, 0.0)  # which compiles it
     print("ready", flush=True)
     input()
-    for agent, samples, target in (("psrl", 1, 0.0), ("vsrl", 32, yardstick.STATEWISE)):
+    for agent, samples, target in (("psrl", 1, 0.0), ("vsrl", 16, yardstick.STATEWISE))[: len(EPISODES)]:
         began = time.perf_counter()
         seeds = SEEDS[0]
         yardstick.simulate(*world, 20, seeds, EPISODES[agent], samples, target)
@@ -102,6 +108,9 @@ def main(options):
     # Everything compiles side by side. Only then is anything timed, and that one at a time.
     timers = [session.start(*own, "yardstick")]
     timers += [session.start(*own, agent, **platform) for platform, agent in itertools.product(platforms, EPISODES)]
+    for (setting, flag), agent in itertools.product(COMMAND_BUFFERS.items(), sized(("psrl", "vsrl"), small=["psrl"])):
+        flags = f"{os.environ.get('XLA_FLAGS', '')} {flag}"
+        timers.append(session.start(*own, agent, f"--setting={setting}", XLA_FLAGS=flags))
     tests = session.start("-m", "pytest", "-q", "-n0", "-m", "gpu", "tests/simulation")
     for process in (session.start("-m", "vsrl_jax", "check", "--seconds=0"), tests):
         session.finish(process, indent="    ")
@@ -119,5 +128,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), default="runs/gpu")
     parser.add_argument("--agent", help=argparse.SUPPRESS)
+    parser.add_argument("--setting", help=argparse.SUPPRESS)
     given = parser.parse_args()
     {None: main, "yardstick": time_yardstick}.get(given.agent, time_agent)(given)

@@ -103,8 +103,8 @@ USUAL = ["vsrl", "psrl", "water_filling", "budget_ucb"]
 @pytest.mark.parametrize(
     ("options", "env", "agents"),
     [
-        ((), "random", ["vsrl", "psrl", "tempered_psrl", "greedy"]),
-        (("--out=there",), "random", ["vsrl", "psrl", "tempered_psrl", "greedy"]),
+        ((), "random", ["vsrl", "psrl", "budget_ucb", "tempered_psrl"]),
+        (("--out=there",), "random", ["vsrl", "psrl", "budget_ucb", "tempered_psrl"]),
         (("--seeds=256",), "riverswim", USUAL),
         (("--env=chain",), "chain", USUAL),
         (("--agent=psrl",), "riverswim", ["psrl"]),

@@ -58,7 +58,7 @@ def test_regret_is_drawn_with_only_what_differs_in_the_legend(results, ax):
     assert plot.regret(results.transpose(), ax=ax) is ax
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], results.regret.cumsum("episode").mean("seed"))
     assert legend(ax) == ["psrl", "vsrl(threshold=1)*", "vsrl(threshold=0.1)*", "vsrl(threshold=10)*"]
-    assert ax.get_legend().get_title().get_text().count("ours") == 1
+    assert ax.get_legend().get_title().get_text().count("not in the VSRL paper") == 1
     assert (
         np.argsort([sum(to_rgb(line.get_color())) for line in ax.lines[1:]]).tolist() == np.argsort(THRESHOLDS).tolist()
     )
@@ -108,7 +108,7 @@ def test_a_second_option_on_the_same_axes_adds_to_the_legend(results, ax):
     other = [config(f"ucbvi(scale={x})", agent_scale=x, **PRODUCT) for x in (1, 2)]
     plot.option(results, "threshold", ax)
     plot.option(made_up.results([config("psrl", **PRODUCT), *other]), "scale", ax)
-    assert legend(ax) == ["vsrl*", "psrl", "ucbvi"] and "ours" in ax.get_legend().get_title().get_text()
+    assert legend(ax) == ["vsrl*", "psrl", "ucbvi"] and "VSRL paper" in ax.get_legend().get_title().get_text()
     assert len({line.get_color() for line in ax.get_legend().get_lines()}) == 3
 
 

@@ -1,13 +1,10 @@
-"""The study's own code: the index that it compares with, and its summaries."""
+"""The study's own code: its summaries, its map and its traps."""
 
 import importlib
 from pathlib import Path
 
-import distrax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, optimize, stats
 
 import vsrl_jax as vj
 
@@ -18,25 +15,17 @@ def study(monkeypatch):
     return importlib.import_module
 
 
-@pytest.mark.parametrize("discount", [0.0, 0.9, 0.999])
-@pytest.mark.parametrize(
-    ("ours", "theirs", "shape"),
-    [
-        (distrax.Beta, stats.beta, (1.0, 1.0)),
-        (distrax.Beta, stats.beta, (2.0, 9.0)),
-        (distrax.Beta, stats.beta, (400.0, 30.0)),
-        (distrax.Normal, stats.norm, (0.5, 2.0)),
-    ],
-)
-def test_the_gittins_index_solves_its_equation(study, discount, ours, theirs, shape):
-    law = theirs(*shape)
-
-    def excess(x):
-        return law.mean() + discount * integrate.quad(law.cdf, law.ppf(1e-12), x)[0] - x
-
-    expected = optimize.brentq(excess, law.mean(), law.ppf(1 - 1e-9))
-    found = study("gittins").index(ours(*map(jnp.float32, shape)), discount)
-    assert abs(found - expected) < 0.01 * law.std()
+def test_the_map_divides_by_the_better_end_and_settles_a_win_only_against_both(study):
+    noise = np.random.default_rng(0).gamma(100, 1 / 100, (3, 3, 64))
+    ends = {10: (1.25, 2), 30: (2, 1), 100: (2, 0.8)}  # PSRL's and rate 0's, where vsrl has 1
+    totals = {
+        (episodes, agent): mean * luck / luck.mean()
+        for (episodes, means), lucks in zip(ends.items(), noise, strict=True)
+        for agent, mean, luck in zip(("vsrl", "PSRL", "vsrl at rate 0"), (1, *means), lucks, strict=True)
+    }
+    cells = study("budget_map").cells(study("summaries").summarise({"5": totals}))
+    np.testing.assert_allclose(cells.over_better, [0.8, 1, 1.25])
+    assert list(cells.better) == ["PSRL", "rate 0", "rate 0"] and list(cells.is_settled) == [True, False, True]
 
 
 def test_a_geometric_mean_of_ratios_covers_the_truth_when_problems_share_seeds(study):

@@ -3,6 +3,7 @@ from . import testing as testing
 from . import theory as theory
 from .agents.bandits.blasts import BLAIDS as BLAIDS
 from .agents.bandits.blasts import BLASTS as BLASTS
+from .agents.bandits.gittins import OptimisticGittins as OptimisticGittins
 from .agents.bandits.ids import IDS as IDS
 from .agents.bandits.satisficing import SatisficingTS as SatisficingTS
 from .agents.base import Agent as Agent

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from vsrl_jax.report.writing import Summary
+    from vsrl_jax.report.page import Summary
 
 app = typer.Typer(
     help="Value-equivalent Sampling for Reinforcement Learning, against PSRL. A SPEC is name or name:key=value,...",
@@ -26,7 +26,7 @@ app = typer.Typer(
 Specs = list[str] | None
 RootSeed = Annotated[int, Option(help="Every draw derives from it.")]
 AGENTS = ("vsrl:anytime=true", "psrl", "water_filling", "budget_ucb:anytime=true")
-DEMO = ["random"], ["vsrl", "psrl", "tempered_psrl", "greedy"]
+DEMO = ["random"], ["vsrl", "psrl", "budget_ucb", "tempered_psrl"]
 
 
 def fail(message: str, code: int) -> NoReturn:
@@ -94,12 +94,14 @@ def _print_summary(summary: "Summary") -> None:
 
     console = Console()
     console.width = console.width if console.is_terminal else 140
+    console.print(summary.definitions, end="\n\n", markup=False, highlight=False)
     for grid in summary.grids:
         console.print(grids.for_terminal(grid))
     if summary.advice:
         typer.echo(summary.advice)
     for caveat in summary.caveats:
         typer.echo(f"warning: {caveat}", err=True)
+    typer.echo(f"\n{summary.verdict}")
 
 
 def print_report(
@@ -161,7 +163,7 @@ def run(
     out: Annotated[Path | None, Option(help="Default: a folder under runs/, named after the settings.")] = None,
     keep_states: Annotated[bool, Option(help="Keep each agent's final state, so that episodes can be added.")] = True,
 ) -> None:
-    """Compare agents over many seeds. With no option but --out, the demo: VSRL, PSRL and controls on random MDPs."""
+    """Compare agents over many seeds. With no option but --out, the demo: VSRL and its rivals on random MDPs."""
     with plain_errors():
         from vsrl_jax.experiments import runner
         from vsrl_jax.experiments.describing.experiment import Experiment

@@ -1,4 +1,4 @@
-"""Redraws the study's tables from the stored summaries: `python benchmarks/study/draw.py`.
+"""Redraws the study's tables and its map from the stored summaries: `python benchmarks/study/draw.py`.
 
 A table goes between the marks `<!-- table: name -->` and `<!-- end -->`, in the README or a page of the docs.
 """
@@ -6,6 +6,7 @@ A table goes between the marks `<!-- table: name -->` and `<!-- end -->`, in the
 import re
 from pathlib import Path
 
+import budget_map
 import pandas as pd
 from summaries import MEAN, load
 
@@ -47,7 +48,7 @@ def tables():
     over = [grid(ours.assign(agent=f"vsrl over {name}"), "agent", "run", column) for column, name in others.items()]
     yield "over", pd.concat(over)
 
-    for part in ("states", "structured", "fixed"):
+    for part in ("structured", "fixed", "continuing"):
         yield part, grid(rivals(part).query("problem != @MEAN"), "agent", "problem")
     yield "traps", grid(rivals("traps").query("problem != @MEAN"), "problem", "agent")
     yield "bandits", grid(load("bandits").query("problem != @MEAN"), "agent", "problem", "total", 1)
@@ -65,6 +66,7 @@ def put(name, table):
 def main():
     for name, table in tables():
         put(name, table)
+    budget_map.draw(load("map").query("problem != @MEAN"), ROOT / "docs" / "figures" / "budget-map.png")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import traps
 ROOT_SEED = 2028  # no default, form or problem was chosen on it
 PAPER = "the paper's form, tuned"
 RATE_0 = "vsrl at rate 0"
-GITTINS = "optimistic Gittins"
 
 # An agent's label, and its spec. Where an option has several values, the study reports the best on each problem.
 AGENTS = {
@@ -21,12 +20,12 @@ AGENTS = {
     "fixed bonus": {"name": "budget_ucb", "deviations": 1.5},
     "water_filling": {"name": "water_filling"},
     PAPER: {"name": "vsrl", "distortion": "q_star", "codebook": "samples", "threshold": [0.03, 0.2, 1]},
-    GITTINS: {"name": "gittins:OptimisticGittins"},
+    "gittins": {"name": "gittins"},
     "ids": {"name": "ids"},
     "blasts": {"name": "blasts"},
     "satisficing_ts": {"name": "satisficing_ts"},
 }
-READ_THE_CLOCK = ("vsrl", "budget_ucb", "budget_vsrl", GITTINS)  # so a short run is not the start of a long one
+READ_THE_CLOCK = ("vsrl", "budget_ucb", "budget_vsrl", "gittins")  # so a short run is not the start of a long one
 MAIN = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", "tempered_psrl", RATE_0)
 PAPER_SEEDS = 32  # it is the slowest, so it has few seeds and no long run
 
@@ -43,9 +42,15 @@ def one_of_seven(env, prior, episodes, seeds):
     return Problem(env, prior, (episodes, 10 * episodes), seeds, (*MAIN, "fixed bonus", "water_filling", PAPER))
 
 
-def world_of(states, seeds):
-    agents = (*MAIN, PAPER) if states <= 100 else MAIN  # whole models need the dense table
-    return Problem(f"random:states={states},actions=2,horizon=5", "beta", (100,), seeds, agents)
+def world_of(states, seeds, longest):
+    lengths = tuple(episodes for episodes in (10, 30, 100, 300, 1000, 3000, 10_000) if episodes <= longest)
+    return Problem(
+        f"worlds:AnyStart:states={states}", "beta", lengths, seeds, ("PSRL", "vsrl", RATE_0, "tempered_psrl")
+    )
+
+
+def continuing(env, period, steps, seeds):
+    return Problem(f"{env},continuing=true,period={period}", "beta", (steps // period,), seeds)
 
 
 def example_1(components, seeds):
@@ -57,8 +62,8 @@ def trap(make):
     return Problem(env, prior, (episodes,), 512, ("PSRL", "vsrl", "budget_vsrl", "budget_ucb"))
 
 
-BANDIT = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", GITTINS, "ids", "blasts")
-SATISFICING = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", "satisficing_ts")
+BANDIT = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", "gittins", "ids", "blasts")
+SATISFICING = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", "gittins", "satisficing_ts")
 FIXED = ("PSRL", "vsrl", "budget_vsrl", "budget_ucb", "tempered_psrl", "water_filling")
 PARTS = {
     "seven": {
@@ -70,7 +75,14 @@ PARTS = {
         "5 states, 40 actions": one_of_seven("random:states=5,actions=40,horizon=6", "beta", 300, 64),
         "16 states, Gaussian": one_of_seven("random:states=16,actions=3,horizon=8", "gaussian", 300, 128),
     },
-    "states": {str(n): world_of(n, seeds) for n, seeds in ((10, 512), (100, 256), (1000, 64), (10_000, 16))},
+    "map": {
+        "3": world_of(3, 1024, 10_000),
+        "10": world_of(10, 256, 10_000),
+        "30": world_of(30, 64, 10_000),
+        "100": world_of(100, 32, 10_000),
+        "300": world_of(300, 16, 10_000),
+        "1000": world_of(1000, 16, 3000),
+    },
     "structured": {
         "Example 1, 10 components": example_1(10, 128),
         "Example 1, 100 components": example_1(100, 64),
@@ -79,7 +91,7 @@ PARTS = {
     "bandits": {
         "10 Bernoulli arms": Problem("bandit:arms=10", "beta", (1000,), 256, BANDIT),
         "10 Gaussian arms": Problem("bandit:arms=10,means=gaussian", "gaussian", (1000,), 512, BANDIT),
-        "250 Bernoulli arms": Problem("bandit:arms=250", "beta", (500,), 96, (*SATISFICING, GITTINS)),
+        "250 Bernoulli arms": Problem("bandit:arms=250", "beta", (500,), 96, SATISFICING),
         "250 noiseless arms": Problem("bandit:arms=250,rewards=deterministic", "revealed", (500,), 96, SATISFICING),
     },
     "fixed": {
@@ -87,6 +99,12 @@ PARTS = {
         "Chain of 8": Problem("chain:states=8", "gaussian", (500,), 128, FIXED),
         "DeepSea 6": Problem("deep_sea:size=6", "gaussian", (400,), 64, FIXED),
         "FrozenLake": Problem("gym:id=FrozenLake-v1,horizon=30", "beta:known_successors=true", (300,), 64, FIXED),
+    },
+    "continuing": {
+        "RiverSwim": continuing("riverswim:horizon=40", 20, 6000, 128),
+        "Random": continuing("random:horizon=20", 20, 3000, 256),
+        "Random, ten times as long": continuing("random:horizon=20", 20, 30_000, 128),
+        "Random, period 4": continuing("random:horizon=20", 4, 3000, 256),
     },
     "traps": {
         "A long log of the worse arm": trap(traps.long_log),

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from parts import RATE_0
 
 from vsrl_jax.report.statistics.intervals import Estimate, estimate
 
 RESULTS = Path(__file__).parent / "results"
 MEAN = "geometric mean"
 # Each column of ratios, and the agent that it divides by.
-RATIOS = {"ratio": "PSRL", "over_control": "tempered_psrl", "over_optimism": "budget_ucb"}
+RATIOS = {"ratio": "PSRL", "over_control": "tempered_psrl", "over_optimism": "budget_ucb", "over_rate_0": RATE_0}
 
 
 def paired(top, bottom):

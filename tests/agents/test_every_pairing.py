@@ -55,7 +55,7 @@ RUNS = {
     **{"opsrl": "deep_sea", "k_learning": "inventory", "ucbvi": "gym", "ucrl2": "gridworld", "rlsvi": "product"},
     **{"rd_rlsvi": "chain", "uniform": "large", "blasts": "gaussian_bandit", "blaids": "linear_bandit"},
     **{"ids": "bandit", "satisficing_ts": "linear_bandit", "budget_vsrl": "gym", "budget_ucb": "large"},
-    **{"boot_dqn": "mountain_car", "rd_dqn": "cartpole_swingup"},
+    **{"boot_dqn": "mountain_car", "rd_dqn": "cartpole_swingup", "gittins": "bandit"},
 }
 
 
@@ -80,6 +80,7 @@ def refusal_to_start(agent, kind, prior):
         "linear prior needs": models and prior == "linear" and kind != "linear_bandit" and not (structured and summed),
         f"{prior} prior needs a reward range": models and prior in ("beta", "revealed") and unbounded,
         "needs deterministic rewards": models and prior == "revealed" and kind in ("bandit", "gym", "inventory"),
+        "needs Beta or normal posteriors": agent == "gittins" and prior == "normal_gamma",
     }
     return next((words for words, applies in reasons.items() if applies), None)
 

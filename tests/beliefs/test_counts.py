@@ -117,7 +117,7 @@ def test_the_last_piece_of_the_stick_is_below_float32s_precision(key, strength):
     """Each break keeps a Beta(c, 1) part, whose mean is c / (c + 1) and whose log has the mean -1 / c."""
     sticks = counts.sticks_for(strength)
     assert (strength / (strength + 1)) ** (sticks - 1) <= np.finfo(np.float32).eps
-    chances, _ = sample_with_sticks(*jax.random.split(key), jnp.zeros((4000, 1)), strength, sticks, 10**6)
+    chances, _ = sample_with_sticks(*jax.random.split(key), *jnp.zeros((2, 4000, 1), int), strength, sticks, 10**6)
     assert_mean(np.log(np.asarray(chances[:, -1], float) + 1e-37), -(sticks - 1) / strength)
     # Pieces land on distinct states here, so a draw is as uneven as one from the Dirichlet process.
     assert_mean((np.asarray(chances, float) ** 2).sum(1), 1 / (strength + 1))

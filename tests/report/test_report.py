@@ -59,6 +59,15 @@ def test_each_figure_comes_with_its_numbers(results, folder):
     np.testing.assert_allclose(last["mean"], results.regret.sum("episode").mean("seed"))
 
 
+def test_the_page_opens_with_the_verdict_defines_its_measures_and_lists_what_was_set(results, tmp_path):
+    rated = made_up.with_record(results.isel(config=[0, 1, 2], seed=slice(32)), "rate", {2: 1.0})
+    page = vj.write_report(rated, tmp_path).read_text()
+    text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("</h1>")[2])).split())
+    assert re.match(r"\S+ has the least total regret", text)
+    assert text.index("Regret is the") < text.index("Total regret") < text.index("The rate is how much")
+    assert "Agent epsilon_greedy epsilon=0 " in text and not re.search("null|None|nan", text)
+
+
 def test_labels_stay_text(folder):
     assert (
         html.escape(LABEL) in (folder / "report.html").read_text()
@@ -154,8 +163,8 @@ def test_a_table_says_ours_once_and_its_labels_name_a_baseline(tmp_path):
     vj.write_report(results, tmp_path, baseline="vsrl(channel=statewise*)")
     first, second = (tmp_path / "summary.md").read_text().split("\n| Agent |")
     for table in (first, second):
-        assert table.count("ours") == 1 and r"budget\_ucb\*" in table
-    assert (tmp_path / "table.tex").read_text().count("ours") == 1
+        assert table.count("not in the VSRL paper") == 1 and "ours" not in table and r"budget\_ucb\*" in table
+    assert (tmp_path / "table.tex").read_text().count("not in the VSRL paper") == 1
     assert pd.read_csv(tmp_path / "summary.csv").ratio[1] == 1
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from vsrl_jax.agents.bandits.blasts import BLAIDS, BLASTS
+from vsrl_jax.agents.bandits.gittins import OptimisticGittins
 from vsrl_jax.agents.bandits.ids import IDS
 from vsrl_jax.agents.bandits.satisficing import SatisficingTS
 from vsrl_jax.agents.base import Agent
@@ -18,7 +19,13 @@ from vsrl_jax.agents.rlsvi import RDRLSVI, RLSVI
 from vsrl_jax.agents.vsrl import VSRL, BudgetVSRL, CompressedVSRL, WaterFilling
 from vsrl_jax.core.specs import Catalog
 
-BANDIT_AGENTS = {"blasts": BLASTS, "blaids": BLAIDS, "ids": IDS, "satisficing_ts": SatisficingTS}
+BANDIT_AGENTS = {
+    "gittins": OptimisticGittins,
+    "blasts": BLASTS,
+    "blaids": BLAIDS,
+    "ids": IDS,
+    "satisficing_ts": SatisficingTS,
+}
 WORLD_AGENTS = {"boot_dqn": BootDQN, "rd_dqn": RDDQN, "uniform": Uniform}  # these need no table
 
 AGENTS = Catalog(

@@ -190,8 +190,9 @@ class SparseCounts:
 
     def sample(self, key: Array, spec: MDPSpec, counts: Array, prior: PseudoCounts) -> ScatteredRows:
         strength = _strength(spec, prior)
-        chances, drawn = sample_with_sticks(*split(key), counts, strength, self.sticks, spec.states)
-        next_states = jnp.concatenate([self.next_states, drawn], -1)
+        chances, next_states = sample_with_sticks(
+            *split(key), counts, self.next_states, strength, self.sticks, spec.states
+        )
         if self.hub_counts is None:
             return ScatteredRows(chances, self._ending(spec, next_states))
         shared = sample_dirichlet(fold_in(key, 2), self.hub_counts + strength / spec.states)

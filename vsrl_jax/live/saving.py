@@ -22,7 +22,7 @@ VERSION = 1
 _STATE = "state"  # begins the name of each array of the agent's state
 _PROBLEM = ("states", "actions", "horizon", "period", "discount", "reward_range", "terminal_states", "allowed")
 # The label changes nothing, and particles that were fitted again differ from one machine to the next.
-_IGNORED = (".label", ".pool", ".parameters", ".reward_scale")
+_IGNORED = (".label", ".pool", ".weighted_parameters", ".reward_scale")
 _GROWING = (".counts", ".next_states")  # sparse counts, whose rows get wider as more next states are met
 
 

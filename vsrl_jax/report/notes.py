@@ -15,6 +15,10 @@ ROUGH_NOTE = f"{ROUGH} marks an interval that may be too narrow, as it rests on 
 WITHHELD_NOTE = f"Intervals are withheld below {intervals.FEWEST_SEEDS} seeds."
 _NUMBER = re.compile(r"(\d(?:[\d,]*\d)?(?:\.\d+)?(?:e[-+]\d+)?%?)")
 _NAMED = 3  # configurations in one warning
+_VERSUS: dict[Statistic, str] = {
+    "ratio": "A ratio is an agent's total over that of {} on the same seeds, so below 1 is better.",
+    "difference": "A difference is an agent's total less that of {} on the same seeds.",
+}
 
 
 def too_few(comparison: Comparison, limit: int) -> bool:
@@ -64,9 +68,9 @@ def caption(comparison: Comparison) -> str:
     if steps := sorted({comparison.steps(i) for i in comparison.indices if comparison.in_steps([i])}):
         ends = " or ".join(f"{end:,}" for end in steps)
         sentences.append(f"Continuing tasks end after {ends} steps, and their final {measure} is per step.")
-    for show, words in zip(PARITY, ("Ratios to", "Differences from"), strict=True):
+    for show, sentence in _VERSUS.items():
         if any(math.isfinite(row[show].mean) for row in comparison.rows):
-            sentences.append(f"{words} {baseline_name(comparison)} are paired by seed.")
+            sentences.append(sentence.format(baseline_name(comparison)))
     if any(comparison.final_episodes):
         sentences.append(f"Final {measure} is over {final_span(comparison)}.")
     else:
@@ -101,7 +105,7 @@ def seeds_line(comparison: Comparison) -> str:
     count = needed[index]
     baseline = baseline_name(comparison)
     seeds = f"about {float(f'{count:.2g}'):,.0f} seeds" if count < 1e6 else "over a million seeds"
-    rule = "to show its gap four times in five, if the gap seen is the true one."
+    rule = "for an 80% chance of showing its gap, if the gap seen is the true one."
     if not unsettled:
         claims = (f"Every {kind}'s interval excludes {PARITY[kind]}." for kind in dict.fromkeys(kinds))
         return f"{' '.join(claims)} The closest call, {label}, needs {seeds} {rule}"

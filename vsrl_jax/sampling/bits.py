@@ -62,10 +62,13 @@ def counters(shape: tuple[int, ...], lanes: int) -> Array:
     return with_trailing_axes(lax.iota(jnp.uint32, math.prod(shape)).reshape(shape), lanes)
 
 
-def random_words(words: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Two uint32 arrays `[*shape, *lanes]` from a key's `words` `[2, *lanes]`."""
+def random_words(words: Array, shape: tuple[int, ...], row: Array | None = None) -> tuple[Array, Array]:
+    """Two uint32 arrays `[*shape, *lanes]` from a key's `words` `[2, *lanes]`, or one `row` of a stack of such."""
+    places = counters(shape, words.ndim - 1)
+    if row is not None:
+        places += row.astype(jnp.uint32) * np.uint32(math.prod(shape))
     # Without `unfused`, a run compiles a few kernels fewer, but PSRL at horizon 80 is 6% slower.
-    return threefry(*unfused(words), jnp.uint32(1), counters(shape, words.ndim - 1))
+    return threefry(*unfused(words), jnp.uint32(1), places)
 
 
 def _scaled(steps: Array) -> Array:
@@ -112,4 +115,5 @@ def sample_uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
 
 def sample_normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Standard normal draws from `key`, as an array of `shape`."""
-    return batch_last(lambda words: unfused(to_normal(random_words(words, shape)[0])))(key_words(key))
+    flat = (math.prod(shape),)  # so that even one seed fills the vectors
+    return batch_last(lambda words: unfused(to_normal(random_words(words, flat)[0])))(key_words(key)).reshape(shape)

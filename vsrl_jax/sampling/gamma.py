@@ -20,6 +20,7 @@ from vsrl_jax.core.errors import InputError, is_concrete
 from vsrl_jax.sampling.bits import key_words, random_words, to_normal, to_uniform
 from vsrl_jax.sampling.coefficients import COEFFICIENTS
 from vsrl_jax.xla import loops
+from vsrl_jax.xla.backends import map_rows, skipped_on_cpu
 from vsrl_jax.xla.fusion import max_over, sum_over, unfused
 from vsrl_jax.xla.lanes import batch_last, in_one_lane
 
@@ -46,9 +47,9 @@ def _log_ratio(words: Array, concentration: Array) -> Array:
     return in_one_lane(_log_ratio_in_lanes, words.ndim - 1, words, concentration)
 
 
-def _log_ratio_in_lanes(words: Array, concentration: Array) -> Array:
+def _log_ratio_in_lanes(words: Array, concentration: Array, row: Array | None = None) -> Array:
     shape = concentration.shape[: concentration.ndim - (words.ndim - 1)]
-    first, second = random_words(words, shape)
+    first, second = random_words(words, shape, row)
     boost = jnp.log(1 - to_uniform(second)) / concentration
     ratio = normal_to_log_gamma(to_normal(first), lax.rsqrt(concentration + 1))
     # The floor keeps the draw of a positive concentration apart from that of a zero one.
@@ -100,7 +101,7 @@ def sample_dirichlet(key: Array, concentration: ArrayLike) -> Array:
     return _dirichlet(key_words(key), _checked(concentration, rows=True))
 
 
-def dirichlet_over(axis: int, words: Array, shapes: Array) -> Array:
+def _dirichlet_over(axis: int, words: Array, shapes: Array) -> Array:
     """The kernel of `sample_dirichlet`, over any axis and with lanes last."""
     logs = _log_ratio(words, shapes)
     weights = unfused(jnp.exp(logs - jnp.expand_dims(unfused(max_over(logs, axis)), axis)) * (shapes + 1))
@@ -109,7 +110,7 @@ def dirichlet_over(axis: int, words: Array, shapes: Array) -> Array:
 
 @jax.jit
 def _dirichlet(words: Array, shapes: Array) -> Array:
-    draw = functools.partial(dirichlet_over, shapes.ndim - 1)
+    draw = functools.partial(_dirichlet_over, shapes.ndim - 1)
     return batch_last(lambda words, shapes: in_one_lane(draw, words.ndim - 1, words, shapes))(words, shapes)
 
 
@@ -133,35 +134,62 @@ def _beta(words: Array, first: Array, second: Array) -> Array:
     return unfused(1 / (1 + jnp.exp(logs[1] - logs[0]) * ((second + 1) / (first + 1))))
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+def _seen_and_unseen(words: Array, counts: Array, strength: Array) -> tuple[Array, Array]:
+    """A draw from Dirichlet(`counts`, `strength`), as the shares of the `counts` `[K, n]` and the last share `[n]`."""
+
+    def draw_row(number: Array, shapes: Array) -> Array:
+        log_ratio = functools.partial(_log_ratio_in_lanes, row=number)
+        return jnp.exp(in_one_lane(log_ratio, words.ndim - 1, words, shapes)) * (shapes + 1)
+
+    # Most of the K places are still free in every row. A whole count's draw cannot underflow, so logs are not needed.
+    seen = map_rows(draw_row, counts)
+    strengths = jnp.broadcast_to(strength, (counts.shape[1], *strength.shape))
+    unseen = unfused(draw_row(jnp.asarray(len(counts)), strengths))
+    of_seen = unfused(sum_over(seen, 0)) if len(seen) else jnp.zeros_like(unseen)
+    unseen = jnp.where(of_seen == 0, 1, unseen)
+    total = unfused(of_seen + unseen)
+    return seen / total[None], unseen / total
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6))
 def sample_with_sticks(
-    share_key: Array, stick_key: Array, counts: Array, strength: Array | float, sticks: int, outcomes: int
+    share_key: Array, stick_key: Array, counts: Array, seen: Array, strength: Array | float, sticks: int, outcomes: int
 ) -> tuple[Array, Array]:
-    """Draws from Dirichlet(`strength` / `outcomes` + counts), for `counts` `[..., K]` of some of the outcomes.
+    """Draws from Dirichlet(`strength` / `outcomes` + counts), for `counts` `[..., K]` of the outcomes `seen`.
 
     The prior's share is spread over the outcomes by breaking a stick (Sethuraman 1994).
 
     Returns:
-        Chances `[..., K + sticks]`, and the outcomes `[..., sticks]` that the last of them are of.
+        Chances `[..., K + sticks]`, and the outcomes that they are of.
     """
     *rows, width = counts.shape
 
-    def kernel(share_words: Array, stick_words: Array, shapes: Array, strength: Array) -> tuple[Array, Array]:
-        shares = dirichlet_over(0, share_words, shapes)
-        for_length, for_outcome = random_words(stick_words, (sticks, shapes.shape[1]))
-        kept = unfused(jnp.exp(jnp.log(1 - to_uniform(for_length)) / strength[None, None]))  # Beta(strength, 1)
+    def kernel(
+        share_words: Array, stick_words: Array, counts: Array, seen: Array, strength: Array
+    ) -> tuple[Array, Array]:
+        shares, unseen = _seen_and_unseen(share_words, counts, strength)
+        for_length, for_outcome = random_words(stick_words, (sticks, counts.shape[1]))
+        uniforms = 1 - to_uniform(for_length)
+        kept = skipped_on_cpu(  # Beta(strength, 1)
+            lambda uniforms: jnp.exp(jnp.log(uniforms) / strength[None, None]),
+            unfused(jnp.broadcast_to(uniforms, jnp.broadcast_shapes(uniforms.shape, strength.shape))),
+            unless=lambda _: (strength != 1).any(),
+        )
 
         def snap(rest: Array, kept: Array) -> tuple[Array, Array]:
             return rest * kept, rest * (1 - kept)
 
-        rest, pieces = loops.scan(snap, jnp.broadcast_to(shares[-1], (shares[-1] * kept[0]).shape), kept[:-1])
-        seen = jnp.broadcast_to(shares[:-1], (width, *rest.shape))
-        chances = jnp.concatenate([seen, pieces, rest[None]])
-        return unfused(chances), unfused((for_outcome % jnp.uint32(outcomes)).astype(jnp.int32))
+        rest, pieces = loops.scan(snap, jnp.broadcast_to(unseen, (unseen * kept[0]).shape), kept[:-1])
+        drawn = unfused((for_outcome % jnp.uint32(outcomes)).astype(jnp.int32))
+
+        def joined(*parts: Array) -> Array:
+            return unfused(jnp.concatenate([jnp.broadcast_to(part, (len(part), *rest.shape)) for part in parts]))
+
+        return joined(shares, pieces, rest[None]), joined(seen, drawn)
 
     # With the rows along the last axis, even one seed fills the vectors.
-    strength = jnp.asarray(strength, float)
     size = math.prod(rows)
-    shapes = jnp.concatenate([counts.reshape(size, width).T.astype(float), jnp.full((1, size), strength)])
-    chances, drawn = batch_last(kernel)(key_words(share_key), key_words(stick_key), shapes, strength)
-    return chances.T.reshape(*rows, -1), drawn.T.reshape(*rows, -1)
+    counts, seen = (table.reshape(size, width).T for table in (counts.astype(float), seen))
+    words = (key_words(share_key), key_words(stick_key))
+    chances, following = batch_last(kernel)(*words, counts, seen, jnp.asarray(strength, float))
+    return chances.T.reshape(*rows, -1), following.T.reshape(*rows, -1)

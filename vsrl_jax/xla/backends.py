@@ -24,6 +24,7 @@ Inputs = TypeVar("Inputs")
 # Compile time grows with the stages written out, so a longer scan stays a loop over a few of them at a time.
 _WHOLE_SCAN = 32
 _STAGES_A_TRIP = 8
+_ROWS_A_PASS = 4  # that a CPU adds before it stores their total
 # A check costs a wait for the host, and passes after the last one needed are wasted: 1.5 of them on average.
 PASSES_A_CHECK = 4
 Step = Callable[[Carry, Inputs], tuple[Carry, Result]]
@@ -86,6 +87,22 @@ def skipped_on_cpu(work: Callable[[Array], Array], x: Array, unless: Callable[[A
         unless: Gives one Boolean from `x`. Where that is false, `work(x)` must equal `x`.
     """
     return by_backend(x, cpu=lambda x: loops.batch_wide_cond(unless(x), work, lambda x: x, x), gpu=work)
+
+
+def map_rows(work: Callable[[Array, Array], Array], table: Array) -> Array:
+    """`work(number, row)` for each row of a `table` `[K, ...]`. A CPU skips a row of zeros, which must give zeros."""
+    numbers = jnp.arange(len(table))
+    like = jax.eval_shape(work, jax.ShapeDtypeStruct((), numbers.dtype), table.sum(0))
+    if not len(table):
+        return jnp.zeros((0, *like.shape), like.dtype)
+
+    def unless_empty(_: None, given: tuple[Array, Array]) -> tuple[None, Array]:
+        is_used = (given[1] != 0).any()
+        return None, loops.batch_wide_cond(is_used, work, lambda *_: jnp.zeros(like.shape, like.dtype), *given)
+
+    return by_backend(
+        cpu=lambda: loops.scan(unless_empty, None, (numbers, table))[1], gpu=lambda: jax.vmap(work)(numbers, table)
+    )
 
 
 def in_turn_on_cpu(kernel: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
@@ -187,7 +204,14 @@ def _row_by_row(weights: Array, places: Array, values: Array, is_used: Array) ->
     def add(turn: Array, total: Array) -> Array:
         return total + weights[rows[turn]] * _looked_up(values, places[rows[turn]])
 
-    return loops.fori_loop(0, is_used.sum(), add, jnp.zeros(weights.shape[1], jnp.result_type(weights, values)))
+    def add_several(group: Array, total: Array) -> Array:
+        for turn in range(_ROWS_A_PASS):
+            total = add(_ROWS_A_PASS * group + turn, total)
+        return total
+
+    groups = is_used.sum() // _ROWS_A_PASS
+    total = loops.fori_loop(0, groups, add_several, jnp.zeros(weights.shape[1], jnp.result_type(weights, values)))
+    return loops.fori_loop(_ROWS_A_PASS * groups, is_used.sum(), add, total)
 
 
 @jax.custom_jvp

@@ -58,7 +58,7 @@ def scan(
     return lax.scan(marked_step, mark(start), inputs, length, reverse, unroll)
 
 
-def fori_loop(lower: int, upper: int | Array, step: Callable[[Array, Carry], Carry], start: Carry) -> Carry:
+def fori_loop(lower: int | Array, upper: int | Array, step: Callable[[Array, Carry], Carry], start: Carry) -> Carry:
     """`lax.fori_loop`."""
     mark = varying_like(lambda: (upper, start, step(jnp.asarray(lower), start)))
     return lax.fori_loop(lower, upper, lambda index, carry: mark(step(index, carry)), mark(start))

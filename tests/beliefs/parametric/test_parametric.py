@@ -83,15 +83,29 @@ def stacked(*episodes):
     return jax.tree.map(lambda *x: jnp.stack(x), *episodes)
 
 
-@pytest.mark.parametrize("episodes", [pytest.param(10, marks=pytest.mark.slow), 1], ids=["in steps", "tempered"])
+@pytest.mark.parametrize("episodes", [pytest.param(50, marks=pytest.mark.slow), 1], ids=["in steps", "tempered"])
 def test_on_a_bandit_it_is_the_conjugate_posterior(episodes):
     belief = vj.ParametricBelief(distrax.Beta(jnp.ones(3), jnp.ones(3)), coins, 256)
-    each = 10 // episodes
-    data = stacked(*[pulls([0, 0, 0, 1] * 5 * each, [1, 1, 0, 0] * 5 * each)] * episodes)
+    each = 50 // episodes
+    data = stacked(*[pulls([0, 0, 0, 1] * each, [1, 1, 0, 0] * each)] * episodes)
     points = particles_after(belief, data)
     for arm, law in enumerate([stats.beta(101, 51), stats.beta(1, 51), stats.beta(1, 1)]):
         assert stats.kstest(points[:, 7::128, arm].ravel(), law.cdf).pvalue > LEVEL
         assert points[..., arm].std(1).mean() == pytest.approx(law.std(), rel=0.05)
+
+
+def test_an_episode_that_says_little_changes_only_the_weights_and_draws_follow_them(key):
+    update = quick_jit(lambda belief, episode: belief.update(key, episode))
+    before = update(vj.ParametricBelief(distrax.Normal(0.0, 1.0), meter), pulls([0], [0.0]))
+    after = update(before, pulls([0], [0.7]))
+    points = np.asarray(before.points[:, 0], float)
+    weights = special.softmax(stats.norm.logpdf(0.7, points))
+    np.testing.assert_array_equal(after.weighted_parameters, before.parameters)
+    np.testing.assert_allclose(special.softmax(after.log_weights), weights, rtol=1e-4)
+    assert_mean(quick_jit(jax.vmap(after.sample))(jax.random.split(key, 4000)).rewards.ravel(), weights @ points)
+    assert after.parameters.mean() == pytest.approx(weights @ points, abs=0.4 * abs(weights @ points - points.mean()))
+    surprised = update(after, pulls([0], [4.0]))
+    assert not surprised.log_weights.any() and not np.isin(surprised.parameters, points).all()
 
 
 @pytest.mark.slow

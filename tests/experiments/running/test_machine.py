@@ -61,6 +61,15 @@ def test_the_compiled_program_has_the_last_word_on_memory(tmp_path, monkeypatch)
         sweep(tmp_path / "small", agent=Wide(), seeds=1)
 
 
+def test_a_cards_batches_are_as_wide_as_the_compiled_program_allows(tmp_path, monkeypatch):
+    widths, advance = [], Program.advance
+    monkeypatch.setattr(Program, "advance", lambda self, *x: (widths.append(self.spec.width), advance(self, *x))[1])
+    monkeypatch.setattr(traces, "footprint", lambda _: 3000)  # by which 4 seeds fit
+    monkeypatch.setattr(Program, "bytes_per_lane", lambda _: 1000)
+    monkeypatch.setattr(Machine, "here", lambda *_: Machine("gpu", 1, 1, 12_000))
+    assert sweep(tmp_path / "out", agent=toys.Coin(), seeds=20).finished.all() and widths == [10, 10]
+
+
 @pytest.mark.parametrize(
     ("bytes_per_seed", "samples", "block"), [(2**10, 1, 128), (2**24, 1, 8), (2**18, 32, 8), (2**24, 32, 1)]
 )

@@ -17,20 +17,27 @@ from vsrl_jax.beliefs.parametric.evidence import Evidence
 from vsrl_jax.beliefs.parametric.family import POOL, Family
 from vsrl_jax.beliefs.parametric.prior import Distribution, Parameters
 from vsrl_jax.beliefs.protocols import plug_in_source
-from vsrl_jax.core.components import assign, component, replace
+from vsrl_jax.core.components import assign, component, replace, select
 from vsrl_jax.core.errors import InputError, check_count
 from vsrl_jax.mdp.noise import BernoulliNoise
 from vsrl_jax.mdp.protocols import MDPSpec, Spec, Steps, largest_size, reward_unit
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.sampling.bits import fold_in, sample_uniform, split
+from vsrl_jax.xla.backends import in_turn_on_cpu
 from vsrl_jax.xla.meshes import on_host, per_device
 
 _COARSEST = 0.25  # nats by which the prior's log density may be rounded where the particles are
+_FINEST = 1e-3  # nats by which an episode's log likelihood may be rounded, if it is only to change the weights
+_EVEN = 0.7  # the least share of effective particles that may go on with weights, and without moves
 
 
 def _moves_per_round(parameters: int) -> int:
     """A random walk needs them in proportion to the dimension."""
-    return max(4, 4 * parameters // 5)
+    return max(8, 8 * parameters // 5)
+
+
+def _as_vectors(parameters: Parameters) -> Array:
+    return jax.vmap(lambda one: ravel_pytree(one)[0])(parameters)
 
 
 def _any_of(key: Array, points: Array, shape: tuple[int, ...] = ()) -> Array:
@@ -60,14 +67,13 @@ class _Posterior(NamedTuple):
 
 class _Learned(NamedTuple):
     points: Array
-    effective: Array  # of the earlier points, under the weights of the new evidence
     is_explained: Array
     is_settled: Array
 
 
 @component
 class ParametricBelief:
-    """A posterior over a few parameters of a model, as particles that are resampled and moved after each episode.
+    """A posterior over a few parameters of a model, as particles that are weighted, resampled and moved.
 
     It is also an environment, which draws its true model from the same prior. Parameters whose model is invalid,
     as with a chance above 1, are cut out of the prior.
@@ -79,17 +85,19 @@ class ParametricBelief:
         log: Steps to learn from before the first episode: a file, a DataFrame or a dictionary of arrays.
 
     Attributes:
-        parameters: The particles, equally weighted, as `[particles, ...]` or a dictionary of such.
+        weighted_parameters: The particles, as `[particles, ...]` or a dictionary of such. `parameters` gives the
+            same posterior with equal weights.
         pool: More of them, as vectors. Until its first episode a seed draws from these, and then it takes its own.
         is_exact: Whether there are no data in the pool, so that the prior itself can be drawn from.
         effective_particles: How many the last episode would have left, had it been taken in one step.
         unexplained: How many episodes no parameters were found to explain. They are ignored.
         unsettled: After how many episodes the particles did not reach the posterior.
+        log_weights: `[particles]`, from the episodes since they last moved, up to a constant.
     """
 
     family: Family
     spec: MDPSpec
-    parameters: Parameters
+    weighted_parameters: Parameters
     pool: Array
     is_exact: bool
     evidence: Evidence
@@ -97,6 +105,7 @@ class ParametricBelief:
     effective_particles: Array
     unexplained: Array
     unsettled: Array | float = 0.0
+    log_weights: Array | float = 0.0
 
     def __init__(
         self,
@@ -118,7 +127,7 @@ class ParametricBelief:
                 self,
                 family=family,
                 spec=spec,
-                parameters=jax.vmap(family.prior.parameters)(pool[:particles]),
+                weighted_parameters=jax.vmap(family.prior.parameters)(pool[:particles]),
                 pool=pool,
                 is_exact=True,
                 evidence=Evidence.none(spec),
@@ -126,14 +135,25 @@ class ParametricBelief:
                 effective_particles=jnp.asarray(particles, float),
                 unexplained=zero,
                 unsettled=zero,
+                log_weights=jnp.zeros(particles),
             )
             if log is not None:
                 assign(self, **vars(self.after(read_log(log), spec)))
 
     @property
+    def _weights(self) -> Array:
+        count = len(jax.tree.leaves(self.weighted_parameters)[0])
+        return jax.nn.softmax(jnp.broadcast_to(self.log_weights, (count,)))
+
+    @property
+    def parameters(self) -> Parameters:
+        """Equally weighted particles, as `[particles, ...]` or a dictionary of such."""
+        return select(self.weighted_parameters, moves.systematic(None, self._weights, len(self._weights)))
+
+    @property
     def points(self) -> Array:
-        """The particles as vectors, `[particles, d]`. A dictionary's arrays are joined in the order of its keys."""
-        return jax.vmap(lambda one: ravel_pytree(one)[0])(self.parameters)
+        """The same as vectors, `[particles, d]`. A dictionary's arrays are joined in the order of its keys."""
+        return _as_vectors(self.parameters)
 
     @property
     def visits(self) -> Array:
@@ -156,7 +176,8 @@ class ParametricBelief:
 
     def sample(self, key: Array) -> TabularMDP:
         """The model of one particle."""
-        return self.family.model(jnp.where(self.episodes > 0, _any_of(key, self.points), self._first_point(key)))
+        (point,) = _as_vectors(self.weighted_parameters)[moves.systematic(key, self._weights, 1)]
+        return self.family.model(jnp.where(self.episodes > 0, point, self._first_point(key)))
 
     def mean(self) -> TabularMDP:
         """The model whose tables are the particles' means."""
@@ -173,8 +194,18 @@ class ParametricBelief:
             "unsettled": jnp.asarray(self.unsettled),
         }
 
-    def _learned(self, key: Array, points: Array, wants_draws: Array, new: Evidence, moves_per_round: int) -> _Learned:
-        """The points after new evidence. If it rules them all out, they start again from the prior, with all of it."""
+    def _gain(self, points: Array, new: Evidence) -> Array:
+        """Each point's log likelihood under some new evidence."""
+        return moves.finite_or_impossible(jax.vmap(lambda point: new.log_likelihood(self.family.model(point)))(points))
+
+    def _learned(
+        self, key: Array, points: Array, gain: Array, starts_again: Array, new: Evidence, moves_per_round: int
+    ) -> _Learned:
+        """Equally weighted points after new evidence, from such points before it.
+
+        With `starts_again` they start from the prior, with all the evidence. Otherwise, where no `gain` is finite,
+        they stay as they are, at no cost.
+        """
         family = self.family
         everything = self.evidence.plus(new)
         draw_key, move_key = split(key)
@@ -184,10 +215,6 @@ class ParametricBelief:
             is_possible = family.log_prior(point, model) > -jnp.inf
             return moves.finite_or_impossible(jnp.where(is_possible, everything.log_likelihood(model), -jnp.inf))
 
-        gain = moves.finite_or_impossible(jax.vmap(lambda point: new.log_likelihood(family.model(point)))(points))
-        has_survivors = jnp.isfinite(gain).any()
-        effective = jnp.where(has_survivors, moves.effective(gain), 0)
-        starts_again = wants_draws | ~has_survivors
         drawn, drawn_gain = moves.possible_draws(
             draw_key, family.prior.draw, log_likelihood_of_everything, self.pool, len(points), starts_again
         )
@@ -202,35 +229,55 @@ class ParametricBelief:
         gain = jnp.where(has_draws, drawn_gain, gain)
         points, is_settled = moves.tempered(move_key, target_near, points, gain, moves_per_round)
         is_precise = jnp.abs(family.prior.log_density(points[0])) * jnp.finfo(points.dtype).eps < _COARSEST
-        return _Learned(points, effective, has_survivors | has_draws, is_settled & is_precise)
+        return _Learned(points, jnp.isfinite(gain).any(), is_settled & is_precise)
+
+    def _after_episode(self, key: Array, new: Evidence) -> dict[str, Parameters | Evidence]:
+        """The fields that an episode changes. While the weights stay nearly even, the particles do not move."""
+        own_key, resample_key, learn_key = split(key, 3)
+        points = _as_vectors(self.weighted_parameters)
+        count, size = points.shape
+        is_first = self.episodes == 0
+        points = jnp.where(is_first, _any_of(own_key, self.pool, (count,)), points)
+        gain = self._gain(points, new)
+        log_weights = self.log_weights + gain - gain.max()
+        is_precise = jnp.abs(gain.max()) * jnp.finfo(gain.dtype).eps < _FINEST
+        stays = ~is_first & is_precise & (moves.effective(log_weights) >= _EVEN * count)
+
+        kept = moves.systematic(resample_key, self._weights, count)
+        has_survivors = jnp.isfinite(gain[kept]).any()
+        starts_again = ~stays & ((is_first & self.is_exact) | ~has_survivors)
+        gain_to_follow = jnp.where(stays, -jnp.inf, gain[kept])
+        learned = self._learned(learn_key, points[kept], gain_to_follow, starts_again, new, _moves_per_round(size))
+        is_explained = stays | learned.is_explained
+        return {
+            "weighted_parameters": jax.vmap(self.family.prior.parameters)(jnp.where(stays, points, learned.points)),
+            "log_weights": jnp.where(stays, log_weights - log_weights.max(), 0),
+            "evidence": _either(is_explained, self.evidence.plus(new), self.evidence),
+            "effective_particles": jnp.where(has_survivors, moves.effective(gain[kept]), 0),
+            "unexplained": self.unexplained + ~is_explained,
+            "unsettled": self.unsettled + ~learned.is_settled,
+        }
 
     @per_device
     def update(self, key: Array, trajectory: Steps) -> Self:
         """The posterior after one more episode."""
         check_steps(self.spec, trajectory)
-        own_key, learn_key = split(key)
-        count, size = self.points.shape
-        is_first = self.episodes == 0
-        points = jnp.where(is_first, _any_of(own_key, self.pool, (count,)), self.points)
         new = Evidence.of_episode(self.spec, trajectory)
-        learned = self._learned(learn_key, points, is_first & self.is_exact, new, _moves_per_round(size))
-        return replace(
-            self,
-            parameters=jax.vmap(self.family.prior.parameters)(learned.points),
-            evidence=_either(learned.is_explained, self.evidence.plus(new), self.evidence),
-            episodes=self.episodes + 1,
-            effective_particles=learned.effective,
-            unexplained=self.unexplained + ~learned.is_explained,
-            unsettled=self.unsettled + ~learned.is_settled,
-        )
+        # Most episodes need no moves, which would save nothing if each seed waited for any that does.
+        changes = in_turn_on_cpu(ParametricBelief._after_episode)(self, key, new)
+        return replace(self, episodes=self.episodes + 1, **changes)
 
     def after(self, log: Log, environment: Spec) -> Self:
         """The posterior after a log, whose states and actions may have the names that the `environment` gives them."""
         new = Evidence.of_log(LoggedSteps.of(log, self.spec, environment))
         count, size = self.points.shape
-        start = jnp.resize(self.points, self.pool.shape) if self.episodes else self.pool
-        learn = jax.jit(self._learned, static_argnums=4)
-        learned = learn(jax.random.key(0), start, jnp.asarray(False), new, 4 * _moves_per_round(size))
+
+        def learn(start: Array, new: Evidence) -> _Learned:
+            gain = self._gain(start, new)
+            is_ruled_out = ~jnp.isfinite(gain).any()
+            return self._learned(jax.random.key(0), start, gain, is_ruled_out, new, 2 * _moves_per_round(size))
+
+        learned = jax.jit(learn)(jnp.resize(self.points, self.pool.shape) if self.episodes else self.pool, new)
         if not learned.is_explained:
             raise InputError(f"no parameters that the prior draws could have made the log ({log.name})")
         if not learned.is_settled:
@@ -241,7 +288,8 @@ class ParametricBelief:
             )
         return replace(
             self,
-            parameters=jax.vmap(self.family.prior.parameters)(learned.points[:: POOL // count][:count]),
+            weighted_parameters=jax.vmap(self.family.prior.parameters)(learned.points[:: POOL // count][:count]),
+            log_weights=jnp.zeros(count),
             pool=learned.points,
             is_exact=False,
             evidence=self.evidence.plus(new),

@@ -12,6 +12,7 @@ from vsrl_jax.beliefs.tally import Cells
 from vsrl_jax.mdp.noise import BernoulliNoise, GaussianNoise
 from vsrl_jax.mdp.protocols import MDPSpec, Steps
 from vsrl_jax.mdp.tabular import TabularMDP
+from vsrl_jax.xla.fusion import unfused
 
 
 def _log_ratio_of_counts(counts: Array, chances: Array, reference: Array) -> Array:
@@ -23,7 +24,7 @@ def _log_ratio_of_counts(counts: Array, chances: Array, reference: Array) -> Arr
     logs = jnp.where(counts.ravel() > 0, counts.ravel() * jnp.log(ratios), 0)
     # Rows sum to 1, so this term is a constant. It cancels their rounding, which large counts would multiply.
     excess = expected.ravel() * (ratios - has_reference.ravel())
-    return (logs - excess).sum()
+    return unfused(logs - excess).sum()  # fused with the sum, the logarithms take twice as long on a CPU
 
 
 def _of_moves(moves: Array, model: TabularMDP, reference: TabularMDP | None) -> Array:

@@ -44,10 +44,11 @@ def effective(log_weights: Array) -> Array:
     return 1 / (jax.nn.softmax(log_weights) ** 2).sum()
 
 
-def systematic(key: Array, weights: Array, count: int) -> Array:
-    """`count` indices, of which each is taken within one of its expected number of times."""
+def systematic(key: Array | None, weights: Array, count: int) -> Array:
+    """`count` indices, each taken within one of its expected number of times. With no key, always the same ones."""
     edges = jnp.cumsum(weights)
-    marks = (jnp.arange(count) + 1 - sample_uniform(key)) / count * edges[-1]
+    offset = 0.5 if key is None else sample_uniform(key)
+    marks = (jnp.arange(count) + 1 - offset) / count * edges[-1]
     return jnp.minimum(jnp.searchsorted(edges, marks, method="scan_unrolled"), len(weights) - 1)
 
 

@@ -32,6 +32,7 @@ _GPU_CHUNK = 2**37
 # A batch with less of both leaves most of a card idle, so it is not split.
 _FULL_LANES = 256
 _FULL_BYTES = 2**28
+MOST_LANES = 2**16  # in one batch on a card
 _EPISODES = 10_000  # the most in a call, since an episode takes some time however few the seeds
 _SIZES = (  # the options that memory grows with
     *("agent.samples", "agent.members", "agent.hidden", "agent.replay", "agent.batch"),
@@ -64,7 +65,7 @@ def _cpu_width(bytes_per_seed: int, seeds: int, machine: Machine, samples: int) 
 
 def _card_width(bytes_per_seed: int, seeds: int, machine: Machine, programs: int) -> int:
     """As many seeds as a card holds. Only to occupy further cards are batches made smaller, while they stay full."""
-    fewest = math.ceil(seeds / min(max(1, machine.memory // bytes_per_seed), 2**16))
+    fewest = math.ceil(seeds / min(max(1, machine.memory // bytes_per_seed), MOST_LANES))
     cards = max(1, machine.devices * machine.jobs // programs)
     full = seeds // min(_FULL_LANES, math.ceil(_FULL_BYTES / bytes_per_seed))
     return math.ceil(seeds / max(fewest, min(cards * math.ceil(fewest / cards), full)))

@@ -1,8 +1,10 @@
 """A launch: an experiment made ready to run, with each configuration traced, keyed and written into a manifest."""
 
+import dataclasses
 import datetime
 import functools
 import json
+import math
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from vsrl_jax.agents.traits import traits_of
+from vsrl_jax.core.grouping import grouped
 from vsrl_jax.core.static import holds_own_code
 from vsrl_jax.experiments.describing.configs import Config, configure
 from vsrl_jax.experiments.describing.experiment import Experiment
@@ -20,6 +23,7 @@ from vsrl_jax.experiments.describing.probes import check_supplied, make_probes
 from vsrl_jax.experiments.running import batching
 from vsrl_jax.experiments.running.batching import TracedConfig, plan_packs
 from vsrl_jax.experiments.running.machine import Machine
+from vsrl_jax.experiments.running.programs import Program, ProgramSpec
 from vsrl_jax.experiments.storage.manifest import (
     FORMAT_VERSION,
     PROGRAM,
@@ -34,9 +38,13 @@ from vsrl_jax.experiments.tracing.traces import Trace, Tracer, resolutions
 from vsrl_jax.mdp.names import NamedMDP
 from vsrl_jax.xla import compat
 
+_HEADROOM = 1.1  # a batch of another width may take a little more for each lane than the one that was compiled
+
 
 class Launch:
-    """All that one call of `run` or `sweep` asks for. Making one compiles nothing, so that refusals come at once.
+    """All that one call of `run` or `sweep` asks for.
+
+    Making one compiles nothing, so that refusals come at once, unless its batches may not fit on this machine's GPU.
 
     Args:
         experiment: What to run.
@@ -81,6 +89,8 @@ class Launch:
         self._all = [self._traced_config(config, n) for n, configs in self.configs.items() for config in configs]
         self.trace_seconds = time.perf_counter() - began
         check_supplied(self.probes, {name for traced in self._all for name in traced.trace.records})
+        if self.machine.backend != "cpu" and dataclasses.replace(self.machine, jobs=1) == Machine.here(self.devices):
+            self._all = self._with_compiled_sizes(self._all)
         self.traced = {(traced.entry["key"], traced.episodes): traced for traced in self._all}
 
         self.manifest = Manifest(
@@ -136,6 +146,22 @@ class Launch:
         if config.given_label is not None:
             entry["given_label"] = config.given_label
         return TracedConfig(config, trace, entry, episodes)
+
+    def _with_compiled_sizes(self, configs: list[TracedConfig]) -> list[TracedConfig]:
+        """Asks the compiler wherever memory would limit a batch. A trace's estimate is often three times too large."""
+        traces = dict[Trace, Trace]()
+        for trace, alike in grouped(configs, lambda traced: traced.trace).items():
+            width = max(1, self.machine.memory // trace.bytes_per_seed)
+            if width < min(len(alike) * self.experiment.seeds, batching.MOST_LANES):
+                chunk = alike[0].chunk(width, (), 0, self.machine)
+                shared = (False,) * len(trace.shapes.leaves)
+                spec = ProgramSpec(trace, shared, width, chunk, alike[0].episodes, self.probes, self.devices[:1])
+                program = Program(spec)
+                with compat.healing_cache():
+                    program.compile()
+                size = math.ceil(_HEADROOM * program.bytes_per_lane())
+                traces[trace] = dataclasses.replace(trace, bytes_per_seed=size or trace.bytes_per_seed)
+        return [dataclasses.replace(traced, trace=traces.get(traced.trace, traced.trace)) for traced in configs]
 
     def entry_at(self, place: int, episodes: int) -> Entry:
         """One of the manifest's configurations, in a run of another length."""

@@ -15,10 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import vsrl_jax.agents.catalog  # loads the classes of the built-in states
-import vsrl_jax.beliefs.finite
-import vsrl_jax.beliefs.parametric.belief  # noqa: F401
 from vsrl_jax.beliefs.conjugate import ConjugateBelief
+from vsrl_jax.beliefs.parametric.belief import ParametricBelief
 from vsrl_jax.channels.gaussian.budget import BudgetState
 from vsrl_jax.channels.visits import TableVisits
 from vsrl_jax.core.components import assign
@@ -104,6 +102,8 @@ def _with_todays_layout(cls: type, fields: dict[str, object]) -> dict[str, objec
             fields["row_layout"] = ScatteredRows(None, *listed)  # type: ignore[arg-type]
     if issubclass(cls, ConjugateBelief) and (sparse := fields.pop("sparse", None)) is not None:
         fields["count_layout"] = sparse
+    if issubclass(cls, ParametricBelief) and "parameters" in fields:
+        fields["weighted_parameters"] = fields.pop("parameters")
     if issubclass(cls, BudgetState) and isinstance(visits := fields["visits"], jax.Array | np.ndarray):
         fields["visits"] = TableVisits(jnp.asarray(visits))
     return fields

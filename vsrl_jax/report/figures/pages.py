@@ -16,15 +16,15 @@ from matplotlib.figure import Figure
 from vsrl_jax.core import measures
 from vsrl_jax.core.grouping import positions
 from vsrl_jax.experiments.storage.caveats import Caveat
-from vsrl_jax.report import grids, notes
+from vsrl_jax.report import glossary, grids, notes
 from vsrl_jax.report.figures import frontier, heatmaps, lines, maps
 from vsrl_jax.report.figures.appearance import Appearance, add_legend
 from vsrl_jax.report.figures.lines import Drawn
 from vsrl_jax.report.figures.selection import compared, drawable
 from vsrl_jax.report.figures.style import Plot, style
+from vsrl_jax.report.page import Picture
 from vsrl_jax.report.statistics import reading
 from vsrl_jax.report.statistics.comparison import PARITY, Comparison, Statistic
-from vsrl_jax.report.writing import Picture
 
 T = TypeVar("T")
 _LINES_A_PANEL = 7
@@ -32,6 +32,10 @@ _PANELS_A_PAGE = 4
 _POINTS_A_PAGE = 40
 _PAGES_OF_MAPS = 4  # for each record; a large sweep would have hundreds
 _THEORY = ("satisficing_regret", "information_gain", "information_ratio")
+_THEORY_CAPTION = (
+    "Estimates of the quantities in section 5.1 of the VSRL paper. The satisficing regret is the regret against the "
+    "compressed model's policy, and the information ratio is its square over the information gained about that model."
+)
 _SOLVER = ("rate", "distortion", "threshold", "gap", "status", "near_cap")
 _NOT_OWN = (*_THEORY, *_SOLVER, "reward", "information_bias", "unexplained", "unsettled")
 _LEGEND_LETTERS = 42  # in one column of a printed legend
@@ -76,7 +80,7 @@ class Figures:
         yield from self._against_options()
         yield from self._frontiers()
         yield from self._heatmaps()
-        yield from self._over_episodes("information", _THEORY, "Estimates of section 5.1's quantities.")
+        yield from self._over_episodes("information", _THEORY, _THEORY_CAPTION)
         for name, lot in _pages("records", own, 2):
             yield from self._over_episodes(name.replace("-", "_"), lot, f"Further records: {', '.join(lot)}.")
         yield from self._modelled()
@@ -143,7 +147,8 @@ class Figures:
                 self._legend(strip[-1], panels)
                 frames += [drawn.numbers for drawn in panels]
             numbers = pd.concat(frames).drop_duplicates()
-            yield Plot(title, f"{caption} {notes.band_caption(self._comparison)}", figure, numbers)
+            sentences = (caption, notes.band_caption(self._comparison), glossary.explained(shown))
+            yield Plot(title, " ".join(filter(None, sentences)), figure, numbers)
 
     def _versus_baseline(self, show: Statistic, indices: Sequence[int]) -> Iterator[Plot]:
         comparison = self._comparison

@@ -133,9 +133,8 @@ class Comparison:
             )
         return total, late
 
-    def _pairing(self, index: int) -> tuple[np.ndarray, str]:
-        """The seeds that a configuration shares with its baseline, and why there are none if that is a surprise."""
-        other = self.baselines[index]
+    def _pairing(self, index: int, other: int | None) -> tuple[np.ndarray, str]:
+        """The seeds that a configuration shares with another, and why there are none if that is a surprise."""
         none = np.zeros_like(self.finished[index])
         if other is None:
             return none, ""
@@ -152,8 +151,8 @@ class Comparison:
 
     def _pairs(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which seeds are paired, and their totals for a configuration and for its baseline."""
-        shared = self._pairing(index)[0]
         other = self.baselines[index]
+        shared = self._pairing(index, other)[0]
         return shared, self._per_seed(index)[0][shared], self._per_seed(index if other is None else other)[0][shared]
 
     def _row(self, index: int) -> dict[Statistic, Estimate]:
@@ -166,6 +165,12 @@ class Comparison:
         final = estimate(late, enough=intervals.ENOUGH_FOR_FINAL, floor=measure.floor)
         row: dict[Statistic, Estimate] = {"total": estimate(total, floor=measure.floor), "final": final}
         return row | dict.fromkeys(PARITY, Estimate()) | {relative(measure): versus}
+
+    def lead(self, index: int, other: int) -> Estimate:
+        """By how much a configuration's total is better than another's, on the seeds that they share."""
+        shared = self._pairing(index, other)[0]
+        excess = self._per_seed(index)[0][shared] - self._per_seed(other)[0][shared]
+        return estimate(excess if self.measures[index].higher_is_better else -excess)
 
     def further(self, index: int, name: str) -> Estimate:
         """One of `FURTHER`: the mean rate of an episode, the total reward, or the last simple regret."""
@@ -213,7 +218,7 @@ class Comparison:
                 continue
             word = relative(self.measures[index])
             same_run = (self.labels[index] in stored) == (self.labels[other] in stored)
-            if reason := self._pairing(index)[1]:
+            if reason := self._pairing(index, other)[1]:
                 found.append(Caveat(self.labels[index], f"there is no {word} to the baseline, as {reason}"))
             elif reading.ROOTS not in self.results.coords and not same_run:
                 text = f"so the {word} is paired only if their root seeds are equal"
