@@ -1,5 +1,6 @@
 """A posterior over a model's parameters, and how it learns from an episode or a log."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
@@ -194,9 +195,9 @@ class ParametricBelief:
             "unsettled": jnp.asarray(self.unsettled),
         }
 
-    def _gain(self, points: Array, new: Evidence) -> Array:
+    def _gain(self, points: Array, log_likelihood: Callable[[TabularMDP], Array]) -> Array:
         """Each point's log likelihood under some new evidence."""
-        return moves.finite_or_impossible(jax.vmap(lambda point: new.log_likelihood(self.family.model(point)))(points))
+        return moves.finite_or_impossible(jax.vmap(lambda point: log_likelihood(self.family.model(point)))(points))
 
     def _learned(
         self, key: Array, points: Array, gain: Array, starts_again: Array, new: Evidence, moves_per_round: int
@@ -231,14 +232,15 @@ class ParametricBelief:
         is_precise = jnp.abs(family.prior.log_density(points[0])) * jnp.finfo(points.dtype).eps < _COARSEST
         return _Learned(points, jnp.isfinite(gain).any(), is_settled & is_precise)
 
-    def _after_episode(self, key: Array, new: Evidence) -> dict[str, Parameters | Evidence]:
+    def _after_episode(self, key: Array, trajectory: Steps) -> dict[str, Parameters | Evidence]:
         """The fields that an episode changes. While the weights stay nearly even, the particles do not move."""
         own_key, resample_key, learn_key = split(key, 3)
         points = _as_vectors(self.weighted_parameters)
         count, size = points.shape
         is_first = self.episodes == 0
         points = jnp.where(is_first, _any_of(own_key, self.pool, (count,)), points)
-        gain = self._gain(points, new)
+        new = Evidence.of_episode(self.spec, trajectory)
+        gain = self._gain(points, functools.partial(new.log_likelihood_of_episode, trajectory))
         log_weights = self.log_weights + gain - gain.max()
         is_precise = jnp.abs(gain.max()) * jnp.finfo(gain.dtype).eps < _FINEST
         stays = ~is_first & is_precise & (moves.effective(log_weights) >= _EVEN * count)
@@ -262,9 +264,8 @@ class ParametricBelief:
     def update(self, key: Array, trajectory: Steps) -> Self:
         """The posterior after one more episode."""
         check_steps(self.spec, trajectory)
-        new = Evidence.of_episode(self.spec, trajectory)
         # Most episodes need no moves, which would save nothing if each seed waited for any that does.
-        changes = in_turn_on_cpu(ParametricBelief._after_episode)(self, key, new)
+        changes = in_turn_on_cpu(ParametricBelief._after_episode)(self, key, trajectory)
         return replace(self, episodes=self.episodes + 1, **changes)
 
     def after(self, log: Log, environment: Spec) -> Self:
@@ -273,7 +274,7 @@ class ParametricBelief:
         count, size = self.points.shape
 
         def learn(start: Array, new: Evidence) -> _Learned:
-            gain = self._gain(start, new)
+            gain = self._gain(start, new.log_likelihood)
             is_ruled_out = ~jnp.isfinite(gain).any()
             return self._learned(jax.random.key(0), start, gain, is_ruled_out, new, 2 * _moves_per_round(size))
 

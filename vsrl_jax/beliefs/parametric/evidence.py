@@ -95,6 +95,12 @@ class Evidence(NamedTuple):
         """
         return _of_moves(self.moves, model, reference) + self._of_rewards(model, reference)
 
+    def log_likelihood_of_episode(self, trajectory: Steps, model: TabularMDP) -> Array:
+        """The same, if this is the evidence of that one episode. It reads only the moves made, and not every row."""
+        moves = Cells.of(model.spec, trajectory).subdivided(trajectory.states[1:], model.spec.states)
+        chances = model.rows.dense().ravel()[moves.flat]
+        return jnp.where(moves.places >= 0, jnp.log(chances), 0).sum() + self._of_rewards(model, None)
+
     def tempered_log_likelihood(self, new: Self, heat: Array, model: TabularMDP, reference: TabularMDP) -> Array:
         """Its own, plus `heat` times that of `new` evidence, in one pass over the rows."""
         of_rewards = self._of_rewards(model, reference) + heat * new._of_rewards(model, reference)

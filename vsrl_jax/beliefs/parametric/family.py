@@ -17,6 +17,7 @@ from vsrl_jax.mdp.noise import BernoulliNoise, GaussianNoise, TransitionNoise
 from vsrl_jax.mdp.tabular import TabularMDP
 from vsrl_jax.mdp.validation import ROW_TOLERANCE
 from vsrl_jax.xla.fusion import sum_over
+from vsrl_jax.xla.meshes import on_host
 
 POOL = 1024  # draws that stand for a belief until a seed has particles of its own
 _AT_ONCE = 64  # models that are built together for a check
@@ -57,7 +58,9 @@ class Family:
         return f"{self._build.__module__}:{getattr(self._build, '__qualname__', type(self._build).__name__)}"
 
     def model(self, point: Array) -> TabularMDP:
-        return self._build(self.prior.parameters(point))
+        parameters = self.prior.parameters(point)
+        with on_host():  # so that rewards which no parameter changes are checked once, and not at every move
+            return self._build(parameters)
 
     def is_valid(self, model: TabularMDP) -> Array:
         """Whether the rows are distributions, the rewards in range and the noise there. Traced models go unchecked."""
