@@ -15,7 +15,7 @@ from vsrl_jax.beliefs.parametric.evidence import Evidence
 from vsrl_jax.xla.compat import compiler_options
 
 # Particles, seeds and episodes.
-COSTS = sized(((64, 256, 200), (64, 16, 2000), (256, 32, 200), (1024, 8, 200)), small=[(64, 2, 2)])
+COSTS = sized(((64, 256, 200), (64, 16, 2000), (256, 32, 200)), small=[(64, 2, 2)])
 CALLS = sized((200, 8), small=(1, 1))  # one after another, and side by side
 
 
