@@ -24,11 +24,11 @@ def results_of(scales, seeds=32, root_seed=0):
             32,
             "a has the least total regret, 0.5* PSRL, and * settle its lead over every *",
         ),
-        ({"psrl": 1, "a": 2}, 32, "psrl has the least total regret, and the 95% intervals settle its lead over a."),
+        ({"psrl": 1, "a": 2}, 32, "psrl has the least total regret, and 95% intervals * settle its lead over a."),
         (
             {"psrl": 1, "a": 0.5, "b": 0.5},
             32,
-            "? has the least *, but the 95% intervals do not settle its lead over ?.",
+            "? has the least *, but 95% intervals * do not settle its lead over ?.",
         ),
         ({"psrl": 1, "a": 0.5}, 8, "a has *, but its lead over psrl rests on too few seeds to be settled."),
         ({"psrl": 1, "a": 0.5}, 3, "a has *, but fewer than 5 seeds cannot settle its lead over psrl."),
@@ -42,15 +42,15 @@ def test_one_environment(scales, seeds, pattern):
 
 def test_more_reward_is_better():
     results = results_of({"world": {"a": 1, "b": 2}}).rename(regret="reward")
-    assert verdict(Comparison(results)).startswith("b has the most total reward, and the 95% intervals settle")
+    assert verdict(Comparison(results)).startswith("b has the most total reward, and 95% intervals")
 
 
 def test_several_environments_are_counted():
     scales = {"x": {"psrl": 1, "a": 0.5}, "y": {"psrl": 1, "a": 0.5}, "z": {"psrl": 1, "a": 2}}
     results = results_of(scales)
     results["finished"][3, 3:] = False
-    expected = "a has the least total regret in 2 of 3 environments, and the 95% intervals settle 1 of those 2 leads."
-    assert verdict(Comparison(results)) == expected
+    expected = "a has the least total regret in 2 of 3 environments, and 95% intervals * settle 1 of those 2 leads."
+    assert fnmatch.fnmatchcase(verdict(Comparison(results)), expected)
 
 
 def test_runs_under_other_root_seeds_settle_nothing():
@@ -61,5 +61,5 @@ def test_runs_under_other_root_seeds_settle_nothing():
 
 def test_among_equal_agents_a_lead_is_settled_at_most_one_time_in_twenty():
     runs = (results_of({"bandit": dict.fromkeys("abcd", 1)}, root_seed=root) for root in range(100))
-    settled = sum(", and the 95% intervals settle" in verdict(Comparison(run)) for run in runs)
+    settled = sum(", and 95% intervals" in verdict(Comparison(run)) for run in runs)
     assert settled <= 5 + 3 * (100 * 0.05 * 0.95) ** 0.5

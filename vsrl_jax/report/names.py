@@ -8,7 +8,7 @@ from vsrl_jax.report.statistics.comparison import Comparison
 from vsrl_jax.report.statistics.naming import STAR, agent_kind, environment_kind, starred
 from vsrl_jax.report.statistics.reading import ByConfig, Options, option_name, option_text
 
-STAR_NOTE = f"{STAR} New in vsrl_jax: not in the VSRL paper."
+STAR_NOTE = f"{STAR} marks what is not in the VSRL paper."
 
 
 def _named(name: str, row: Options, keys: Sequence[str]) -> str:

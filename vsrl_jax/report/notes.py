@@ -16,7 +16,7 @@ WITHHELD_NOTE = f"Intervals are withheld below {intervals.FEWEST_SEEDS} seeds."
 _NUMBER = re.compile(r"(\d(?:[\d,]*\d)?(?:\.\d+)?(?:e[-+]\d+)?%?)")
 _NAMED = 3  # configurations in one warning
 _VERSUS: dict[Statistic, str] = {
-    "ratio": "A ratio is an agent's total over that of {} on the same seeds, so below 1 is better.",
+    "ratio": "A ratio is an agent's mean total divided by that of {} on the same seeds, so below 1 is better.",
     "difference": "A difference is an agent's total less that of {} on the same seeds.",
 }
 
@@ -105,10 +105,10 @@ def seeds_line(comparison: Comparison) -> str:
     count = needed[index]
     baseline = baseline_name(comparison)
     seeds = f"about {float(f'{count:.2g}'):,.0f} seeds" if count < 1e6 else "over a million seeds"
-    rule = "for an 80% chance of showing its gap, if the gap seen is the true one."
+    rule = "in all for an 80% chance of showing the gap, if the gap seen is the true one."
     if not unsettled:
         claims = (f"Every {kind}'s interval excludes {PARITY[kind]}." for kind in dict.fromkeys(kinds))
-        return f"{' '.join(claims)} The closest call, {label}, needs {seeds} {rule}"
+        return f"{' '.join(claims)} The hardest to tell from {baseline} is {label}. A run needs {seeds} {rule}"
     if len(unsettled) == 1:
         return f"{label} is not told apart from {baseline}. It would need {seeds} {rule}"
     tally = f"{len(unsettled)} of {len(order)} configurations are not told apart from {baseline}."

@@ -26,14 +26,14 @@ dt { font-weight: 600 } dd { margin: 0 0 .4rem 1rem }
 img { max-width: 100% } figure { margin: 1.5rem 0 } figcaption, .note { color: #444 }
 .warnings { border-left: 4px solid #D55E00; background: #fff6ee; padding: .6rem 2rem;
   max-height: 16rem; overflow: auto }
-/* On a phone each row becomes a card, and a figure scrolls sideways before its text gets too small. */
+/* On a phone each row becomes a card. */
 @media (max-width: 40rem) {
   table, tbody, tr, td { display: block } thead { display: none }
   tr { border-bottom: 1px solid #ddd; padding: .4rem 0 }
   td, td.number { display: flex; justify-content: space-between; gap: 1rem; border: 0; padding: .1rem 0;
     text-align: right }
   td::before { content: attr(data-header); color: #555; text-align: left; white-space: normal; overflow-wrap: normal }
-  td:empty { display: none } img { max-width: 44rem }
+  td:empty { display: none }
 }
 """
 
@@ -82,7 +82,7 @@ def _figure(picture: Picture) -> str:
         f'<img alt="{html.escape(picture.caption)}" width="{picture.pixels:.0f}" src="data:image/png;base64,{data}">'
     )
     caption = html.escape(f"{picture.caption} Its numbers are in {picture.path.stem}.csv.")
-    return f'<figure><div class="scroll">{image}</div><figcaption>{caption}</figcaption></figure>\n'
+    return f"<figure>{image}<figcaption>{caption}</figcaption></figure>\n"
 
 
 def _agents(comparison: Comparison) -> str:
@@ -90,7 +90,7 @@ def _agents(comparison: Comparison) -> str:
     kinds = dict.fromkeys(map(agent_kind, comparison.options))
     known = [kind for kind in kinds if kind in glossary.AGENTS]
     entries = "".join(f"<dt>{kind}</dt><dd>{html.escape(glossary.AGENTS[kind])}</dd>" for kind in known)
-    pointer = "The command vsrl list NAME describes any built-in agent, environment or prior, and each of its options."
+    pointer = "The command vsrl list NAME describes any built-in agent, environment or prior."
     return f"<h2>What the agents do</h2>\n<dl>{entries}</dl>\n{_paragraph(pointer)}"
 
 
@@ -111,7 +111,7 @@ def _parts_grid(comparison: Comparison) -> Grid:
         if "prior.name" in options:
             rows["Prior"].append((str(options["prior.name"]), _options_text(options, "prior.")))
     cells = [[part, *row] for part, own in rows.items() for row in dict.fromkeys(own)]
-    caption = "An option that is not listed has no value of its own, and the component chooses it."
+    caption = "Options that are not listed are set automatically. The command vsrl list NAME explains each option."
     return Grid("Settings", ["Part", "Name", "Options"], cells, 3, caption)
 
 

@@ -10,6 +10,8 @@ from vsrl_jax.report.numbers import column_parts, interval_text
 from vsrl_jax.report.statistics import intervals
 from vsrl_jax.report.statistics.comparison import Comparison
 
+_INTERVALS = "95% intervals of the seed-by-seed differences"  # two rows' own intervals can overlap all the same
+
 
 class Contest(NamedTuple):
     """Configurations that share an environment and a measure.
@@ -39,7 +41,7 @@ def _doubt(comparison: Comparison, names: Names, leader: int, rivals: list[int])
         if math.isnan(lead.low):
             return f"fewer than {intervals.FEWEST_SEEDS} seeds cannot settle its lead over {name}"
         if lead.low <= 0:
-            return f"the 95% intervals do not settle its lead over {name}"
+            return f"{_INTERVALS} do not settle its lead over {name}"
         if lead.rough:
             return f"its lead over {name} rests on too few seeds to be settled"
     return ""
@@ -76,7 +78,7 @@ def _of_one(comparison: Comparison, names: Names, contest: Contest) -> str:
     if contest.doubt:
         return f"{claim}, but {contest.doubt}."
     rivals = "every other agent" if len(contest.rivals) > 1 else _name(names, contest.rivals[0])
-    return f"{claim}, and the 95% intervals settle its lead over {rivals}."
+    return f"{claim}, and {_INTERVALS} settle its lead over {rivals}."
 
 
 def _of_several(comparison: Comparison, names: Names, contests: list[Contest]) -> str:
@@ -94,7 +96,7 @@ def _of_several(comparison: Comparison, names: Names, contests: list[Contest]) -
     where = f"in {most:,} of {len(contested):,} environments"
     leads = "that lead" if len(won) == 1 else f"{settled:,} of those {len(won):,} leads"
     verb = "do not settle" if len(won) == 1 and not settled else "settle"
-    return f"{subject} {best} {where}, and the 95% intervals {verb} {leads}."
+    return f"{subject} {best} {where}, and {_INTERVALS} {verb} {leads}."
 
 
 def verdict(comparison: Comparison) -> str:

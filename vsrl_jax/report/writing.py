@@ -53,8 +53,7 @@ def _check_owner(folder: Path, results: xr.Dataset) -> None:
 def _summary(comparison: Comparison) -> Summary:
     shown = [grids.summary_grid(comparison), *grids.further_grids(comparison)]
     caveats = notes.said_once([*comparison.run_caveats(), *comparison.pairing_caveats()])
-    measures = glossary.explained(measure.name for measure in comparison.measures_of(comparison.indices))
-    return Summary(verdict(comparison), f"{measures} {glossary.SEEDS}", shown, notes.seeds_line(comparison), caveats)
+    return Summary(verdict(comparison), glossary.definitions(comparison), shown, notes.seeds_line(comparison), caveats)
 
 
 def _write_tables(comparison: Comparison, summary: Summary, folder: Path, math: bool) -> None:

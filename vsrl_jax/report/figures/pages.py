@@ -82,7 +82,9 @@ class Figures:
         yield from self._heatmaps()
         yield from self._over_episodes("information", _THEORY, _THEORY_CAPTION)
         for name, lot in _pages("records", own, 2):
-            yield from self._over_episodes(name.replace("-", "_"), lot, f"Further records: {', '.join(lot)}.")
+            yield from self._over_episodes(
+                name.replace("-", "_"), lot, f"Also measured in each episode: {', '.join(lot)}."
+            )
         yield from self._modelled()
         yield from self._maps()
 
