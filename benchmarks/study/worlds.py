@@ -10,9 +10,18 @@ import jax.numpy as jnp
 
 import vsrl_jax as vj
 from vsrl_jax.core.components import replace
+from vsrl_jax.envs.drawn import RandomMDP
 
 ACTIONS = 2
 HORIZON = 5
+
+
+@vj.component
+class SparseRandom(RandomMDP):
+    """`random` with sparse rows at any size. The prior is the same, and the agents' beliefs can then be sparse too."""
+
+    def _blank_spec(self, bounds):
+        return replace(super()._blank_spec(bounds), widest_row=0)
 
 
 @vj.component
@@ -23,7 +32,8 @@ class AnyStart:
 
     @property
     def _random(self):
-        return vj.make_env(f"random:states={self.states},actions={ACTIONS},horizon={HORIZON},prior=beta")
+        kind = SparseRandom if self.states >= 100 else RandomMDP
+        return kind(self.states, ACTIONS, HORIZON, "beta")
 
     @property
     def _initial(self):

@@ -158,7 +158,7 @@ def test_any_agent_can_be_the_baseline(baseline):
     table, sums = vj.summary(results, baseline=baseline), totals(results).sum(1)
     np.testing.assert_allclose(table.ratio, sums / sums[[1, 1, 3, 3]])
     text = printed(results, baseline=baseline)
-    assert "Ratio to ucbvi" in text and "Ratios to ucbvi" in text and "PSRL" not in text
+    assert "Ratio to ucbvi" in text and "divided by that of ucbvi" in text and "PSRL" not in text
 
 
 def test_a_baseline_is_found_by_name_and_prior_or_refused():
