@@ -40,3 +40,7 @@ def played(monkeypatch):
     calls, advance = [], Program.advance
     monkeypatch.setattr(Program, "advance", lambda self, *x: (calls.append(self.spec.chunk), advance(self, *x))[1])
     return calls
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest would search all of JAX's objects for garbage, several times, as it exits

@@ -140,6 +140,7 @@ def test_the_model_check_catches_a_wrong_q():
         vj.testing.check_model(Wrong(random_mdp(0)))
 
 
+@pytest.mark.slow
 def test_an_environment_with_a_float_field_gives_its_successors():
     @vj.component
     class Slippery:

@@ -136,6 +136,7 @@ def play(key, env, agent, episodes, probes=()):
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_the_units_of_the_rewards_change_no_policy(key, name):
     plain, *others = (policies_on(key, name, *units)["policy"] for units in ((0, 1), (0, 2.0**-20), (64, 16)))
     assert len(np.unique(plain, axis=0)) > 2
@@ -180,6 +181,7 @@ def test_states_that_are_never_reached_cost_no_more_than_they_cost_psrl(prior):
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_the_guide_does_not_feed_on_itself(key, name):
     """Most states are never reached, so their values stay far from the rest, and the horizon multiplies any bonus."""
     rows = np.zeros((12, 2, 12))

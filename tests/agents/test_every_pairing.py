@@ -119,6 +119,7 @@ def test_nothing_is_left_out():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_starts_or_is_refused(environments, kind):
     def start(agent):
         return jax.eval_shape(lambda: first_carry(vj.make_env(environments[kind], prior_of(agent)), agent))

@@ -38,6 +38,7 @@ def test_a_threshold_of_zero_is_psrl(river):
     np.testing.assert_allclose(river.rate[2], np.log(32), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_psrl_reproduces_osband_2013():
     results = vj.run("riverswim", "psrl", prior="normal_gamma", seeds=256, episodes=500, progress=False)
     assert 45 < totals(results).mean() < 95
@@ -152,6 +153,7 @@ def test_a_new_threshold_does_not_trace_again():
         assert trace(vj.VSRL(threshold=threshold)) == pytest.approx(2 * float(threshold))
 
 
+@pytest.mark.slow
 def test_the_contract_check_catches_a_bad_policy():
     @vj.component
     class Unnormalised(vj.BeliefAgent):

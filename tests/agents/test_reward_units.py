@@ -42,6 +42,7 @@ def test_every_agent_on_a_table_with_no_range(name):
 
 
 @pytest.mark.parametrize("name", ["boot_dqn", "rlsvi", pytest.param("ucbvi", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_range_sets_the_unit_too(name):
     play = quick_jit(lambda env: regrets(env, f"{name}:{SMALL.get(name, '')}"))
     plain, cents = (play(paying(factor, random_mdp(3), bounded=True)) for factor in (1.0, 128.0))

@@ -68,6 +68,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_counts_means_variances_and_decoded_models_are_the_dense_ones(always_sparse, monkeypatch, key, case):
     monkeypatch.setattr(counts, "hubs_in", lambda _: (1, 4) if "hubs" in case else ())
     sparse, dense = both(CASES[case][0], world(**CASES[case][1]), 6)
@@ -175,6 +176,7 @@ def test_a_row_that_overflows_is_refused_or_gives_nan(always_sparse, key):
     assert belief.with_room(1).update(key, episode).dense().counts[0, 0, :2].tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_only_agents_that_can_use_them_get_sparse_rows_and_the_others_say_why_not():
     def widths(env, agents, prior=None):
         configs = configure(Experiment([env], agents, [prior]))

@@ -130,6 +130,7 @@ def test_hidden_scales_are_found(key):
     assert stats.spearmanr(belief.scales, model.widths).statistic > 0.8
 
 
+@pytest.mark.slow
 def test_hidden_scales_take_one_step_of_mackay_s_rule(key):
     """With two states, a component has one weight for each action: half the difference between its states."""
     env = vj.make_env("multi_resolution:components=2,actions=2,horizon=12,observe=sum,shuffle=true")

@@ -34,6 +34,7 @@ LOG = {"state": [0, 0, 1], "action": [0, 1, 1], "reward": [1, 0, 1], "next_state
     ],
     ids=["beta", "gaussian"],
 )
+@pytest.mark.slow
 def test_informed_beliefs_are_calibrated(key, prior):
     """`random` draws the truth from the informed prior, so its rank among posterior samples is uniform."""
     env = vj.make_env("random:states=2,actions=2,horizon=4", prior)
@@ -168,6 +169,7 @@ def test_arrays_are_inputs_and_part_of_the_identity(tmp_path):
     assert configs[2].label[:-8] == "psrl with prior.mean=array 3x2 "
 
 
+@pytest.mark.slow
 def test_seeds_share_one_copy_of_an_array_and_settings_keep_their_own(tmp_path, monkeypatch):
     shapes, advance = [], Program.advance
 

@@ -47,6 +47,7 @@ def earned(env):
     [vj.TabularMDP(np.ones((1, 1, 1)), [[0]], 0, 4, noise=Bonus()), holding(None, lambda _: wage())],
     ids=["inside our jit", "inside their jit"],
 )
+@pytest.mark.slow
 def test_an_edited_global_is_never_stale(env, key, monkeypatch):
     for value in (1.0, 3.0):
         monkeypatch.setitem(globals(), "WAGE", value)

@@ -51,6 +51,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 4, 5, 6, 7))])
+@pytest.mark.slow
 def test_any_sequence_of_launches_kills_and_extensions_shows_an_unbroken_run(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(batching, "_EPISODES", 1)
     monkeypatch.setattr(batching, "choose_width", lambda *_, **__: 2)

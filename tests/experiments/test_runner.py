@@ -126,6 +126,7 @@ def test_an_agent_that_reads_the_length_starts_again_and_the_shorter_results_sta
 
 
 @pytest.mark.parametrize("then", [{}, {"seeds": 6}, {"episodes": 3}, {"seeds": 8, "episodes": 400}])
+@pytest.mark.slow
 def test_an_abandoned_extension_blocks_nothing(tmp_path, monkeypatch, then):
     monkeypatch.setattr(Machine, "here", lambda *_: TWO_CORES)
     first = fixed(out := tmp_path / "out")
@@ -150,6 +151,7 @@ def test_two_identical_launches_at_once_both_give_the_numbers_of_one(whole, tmp_
     assert {x.name for x in tmp_path.glob("blocks/*final*")} == {x.name for x in whole[1].glob("blocks/*final*")}
 
 
+@pytest.mark.slow
 def test_another_versions_folder_answers_its_own_command_and_pools_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(Machine, "here", lambda *_: TWO_CORES)
     for name, shard in (("finished", None), ("begun", "1/2")):

@@ -50,6 +50,7 @@ def test_bad_requests_to_tune_or_keep_states(tmp_path, change, message):
         sweep(tmp_path / "out", **change)
 
 
+@pytest.mark.slow
 def test_a_refused_grid_changes_no_results_and_an_accepted_one_is_kept(tmp_path):
     first, before = fixed(tmp_path, tune={"seeds": 4}), contents(tmp_path)
     with pytest.raises(vj.InputError, match="no longer asked for"):
@@ -60,6 +61,7 @@ def test_a_refused_grid_changes_no_results_and_an_accepted_one_is_kept(tmp_path)
     assert json.loads(wider.tuning)[0]["episodes"] == 2
 
 
+@pytest.mark.slow
 def test_a_tuned_folder_of_another_version_answers_only_its_own_command(tmp_path, monkeypatch):
     settings = {"agent": {"name": "epsilon_greedy", "epsilon": [0.1, 1.0]}, "tune": {"seeds": 4}}
     first, before = fixed(tmp_path, **settings), contents(tmp_path)
@@ -71,6 +73,7 @@ def test_a_tuned_folder_of_another_version_answers_only_its_own_command(tmp_path
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_tuning_goes_by_the_mean_over_all_its_seeds(tmp_path):
     @vj.component
     class Mostly:

@@ -59,6 +59,7 @@ SMALL |= dict.fromkeys(("compressed_vsrl", "rd_rlsvi"), ":samples=4")
 @pytest.mark.parametrize(
     "agent", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in AGENTS.entries]
 )
+@pytest.mark.slow
 def test_an_agent_gives_them_no_chance(key, agent):
     bandit = vj.TabularMDP(np.ones((1, 3, 1)), [[-np.inf, 0, 0.1]], 0, 1, (0, 1))
     model = bandit if agent in BANDIT_AGENTS else restricted(reward_range=(0, 1))

@@ -24,6 +24,7 @@ def test_the_forest_of_the_mdp_toolbox_has_its_published_values():
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "scattered", "product"])
+@pytest.mark.slow
 def test_a_policys_values_are_those_of_a_linear_solve(key, kind):
     model = {
         "dense": lambda: random_mdp(0, horizon=60, discount=0.7),

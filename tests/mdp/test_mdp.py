@@ -70,6 +70,7 @@ def test_kernels_compose_with_jit_vmap_and_grad(key):
 
 
 @pytest.mark.parametrize("env", ["riverswim:states=7,horizon=9", "deep_sea:size=4,stochastic=true"])
+@pytest.mark.slow
 def test_sparse_models_equal_dense_ones(key, env):
     dense = vj.make_env(env).sample(key)
     sparse, policy = dense.sparse(), random_policy(dense.spec)

@@ -42,6 +42,7 @@ def test_the_rate_follows_the_costs_the_weights_and_the_target(kind, value):
     ("kind", "value"),
     [("multiplier", 3), ("rate", 0.3), ("rate", 2), ("threshold", 0.4), ("threshold", 2), ("fraction", 0.4)],
 )
+@pytest.mark.slow
 def test_the_distortion_and_the_objective_follow_them_too(kind, value):
     rng = np.random.default_rng(1)
     costs, weights = 1 - np.eye(3, 4) + 0.3 * rng.random((3, 4)), 1 + rng.random(3)

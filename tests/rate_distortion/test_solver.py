@@ -85,6 +85,7 @@ def test_targets_hold_and_gaps_are_true_against_a_convex_solver(seed, limit):
 
 
 @pytest.mark.parametrize("kind", ["fraction", "rate", "multiplier"])
+@pytest.mark.slow
 def test_thousands_of_awkward_problems_converge_under_vmap(kind):
     rng, count = np.random.default_rng(1), 4000
     shape = (count // 4, 6, 5)

@@ -76,6 +76,7 @@ def test_a_policy_object_draws_anew_at_each_step(key):
     assert_mean((regret - 25) ** 2, 50 / 4)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_bit_for_bit_and_is_reported_in_steps(tmp_path):
     settings = {"seeds": 5, "progress": False, "probes": [path]}
     whole = vj.run(RIVER, "psrl", episodes=20, **settings)

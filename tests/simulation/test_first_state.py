@@ -86,6 +86,7 @@ class Descends(Shows):
         return jnp.full((1, 1, 2), 0.5), (state[0] + step, moments), {"x": self.squash(state[0])}
 
 
+@pytest.mark.slow
 def test_a_field_may_hold_an_optimiser_or_a_function():
     for rate in (0.5, 0.25):
         results = vj.run(LINEAR, Descends(optimiser=optax.sgd(rate)), seeds=1, episodes=3, progress=False)

@@ -39,6 +39,7 @@ compress = jax.jit(lambda agent, state: agent.compress(jax.random.key(0), state)
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_enumeration_matches_brute_force_and_monte_carlo(key, seed):
     belief = finite_prior(seed, vj.BernoulliNoise())
     agent, state = agent_for(belief, threshold=0.3)

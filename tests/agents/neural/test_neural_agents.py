@@ -49,6 +49,7 @@ def gradients(layers, targets, priors, x, actions, rewards, continues, following
 
 
 @pytest.mark.parametrize("states", [None, 4, 12], ids=["vectors", "few states", "many states"])
+@pytest.mark.slow
 def test_a_gradient_step_equals_a_float64_reference(key, backend, states):
     rng, agent = np.random.default_rng(0), vj.make_agent(f"boot_dqn:{TINY},discount=0.9,learning_rate=0.01")
     actions, rewards, valid = rng.integers(3, size=8), rng.normal(size=8), np.ones(8, bool)
@@ -81,6 +82,7 @@ def test_a_gradient_step_equals_a_float64_reference(key, backend, states):
     assert jax.tree.all(jax.tree.map(np.array_equal, after.targets, after.networks))
 
 
+@pytest.mark.slow
 def test_one_step_is_taken_for_each_played_and_targets_wait_for_their_period(key, backend):
     agent = vj.make_agent(f"boot_dqn:{TINY}")
     valid, zeros = np.arange(4) < 3, np.zeros(4, int)

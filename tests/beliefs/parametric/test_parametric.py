@@ -263,6 +263,7 @@ def test_data_far_out_in_the_priors_tail_are_reached_or_refused():
         vj.run(meter(1e6), "psrl", prior=belief, seeds=1, episodes=2, progress=False)
 
 
+@pytest.mark.slow
 def test_when_every_particle_is_ruled_out_it_starts_again_with_all_the_data():
     belief = vj.ParametricBelief(distrax.Normal(3.0, 0.8), up_to)  # state 7 needs a bound five deviations out
     episodes = stacked(*(pulls([0], [0])._replace(states=jnp.array([0, state])) for state in [0] * 30 + [7]))
@@ -286,6 +287,7 @@ def test_agents_sweeps_probes_and_final_states(tmp_path):
     assert first.shape == (16, 3) and not np.isin(first, second).any()
 
 
+@pytest.mark.slow
 def test_an_impossible_episode_is_counted_and_changes_nothing(key):
     belief = queue.belief(2, 8)
     jump = vj.Trajectory(jnp.array([0, 5]), jnp.zeros(1, int), jnp.ones(1), jnp.ones(1, bool))
@@ -360,6 +362,7 @@ UNIT = distrax.Uniform(jnp.zeros(2), 1.0)
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_what_it_cannot_learn_is_refused(prior, build, message):
     with pytest.raises(vj.InputError, match=message):
         vj.ParametricBelief(prior, build)

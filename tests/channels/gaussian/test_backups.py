@@ -88,6 +88,7 @@ class Seesaw:
 
 
 @pytest.mark.parametrize("name", ["water_filling", "budget_vsrl"])
+@pytest.mark.slow
 def test_a_belief_over_bandits_of_its_own_keeps_its_correlation(key, name):
     agent = vj.make_agent({"name": name, "prior": Seesaw()} | ({"budget": 9} if "budget" in name else {}))
     state = agent.init(random_mdp(0, 1, 2, 1).spec)

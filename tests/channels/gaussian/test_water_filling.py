@@ -73,6 +73,7 @@ def test_compressed_models_are_valid(case):
                 assert part.reward_range[0] <= rewards.min() and rewards.max() <= part.reward_range[1]
 
 
+@pytest.mark.slow
 def test_cells_below_the_level_take_the_posterior_mean():
     channel, _, _, models, _ = measured("beta, stages, terminal")[2]
     mean, left = channel.backups.moments.mean, ~np.asarray(channel.modelled)
@@ -170,6 +171,7 @@ def test_tempered_psrl_plans_for_the_mixture(key):
 
 
 @pytest.mark.parametrize(("target", "sent"), [({"rate": 1.0}, 0), ({"rate": 4.0}, 2), ({"capacity": 4.0}, 2)])
+@pytest.mark.slow
 def test_a_rate_is_met_although_variances_are_infinite(key, target, sent):
     """Each of the six cells costs 1.5 nats before any of its precision, so they take turns."""
     agent, (allowed,) = vj.WaterFilling("normal_gamma", **target), target.values()
@@ -222,6 +224,7 @@ def test_padding_is_not_counted_as_unmodelled(key):
     ],
     ids=["beta", "gaussian", "normal_gamma", "revealed"],
 )
+@pytest.mark.slow
 def test_marginals_are_the_closed_form_posteriors(key, prior, seen, unseen):
     import distrax
 
@@ -242,6 +245,7 @@ def test_marginals_are_the_closed_form_posteriors(key, prior, seen, unseen):
     assert row_density[0, 1] == pytest.approx(stats.dirichlet([1 / 3, 4 / 3, 1 / 3]).logpdf([0.2, 0.5, 0.3]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_bandits_marginals_can_be_sampled(key):
     rewards, rows = vj.BetaPrior().init(vj.make_env("bandit:arms=2").spec).marginals()
     assert_mean(rewards.sample(seed=key, sample_shape=2000) ** 2, 1 / 3)

@@ -153,6 +153,7 @@ def test_lemma_3_models_with_equal_q_merge(key):
     )
 
 
+@pytest.mark.slow
 def test_rate_distortion_and_distortion_rate_are_inverses(key):
     rates = np.linspace(0.05, entropy(BELIEF.weights) - 1e-3, 7)
     thresholds = vj.theory.curve(key, BELIEF, rates=rates).distortion

@@ -54,6 +54,7 @@ def test_a_total_threshold_or_rate_is_met_within_2_percent():
                 assert channel.miss == pytest.approx(abs(ratio - 1), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_no_other_split_between_two_places_does_better():
     costs = regrets(SAMPLES[0]).swapaxes(0, 1)
     splits = np.stack([np.linspace(0, 1, 41), np.linspace(1, 0, 41)], 1)

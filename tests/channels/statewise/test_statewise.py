@@ -49,6 +49,7 @@ def test_scale_0_has_rate_0_and_is_greedy_on_the_mean_values():
 
 
 @pytest.mark.parametrize("given", [None, pytest.param(0.3, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_multiplier_is_the_documented_one_and_the_channel_is_near_its_optimum(key, given):
     env = random_mdp(0, states=4, actions=3)
     # The log is of the last state, where its last action is seen to be far the worst. The run never goes there.
@@ -119,6 +120,7 @@ def test_a_total_over_a_large_product_is_refused():
 
 
 @pytest.mark.parametrize("product", ["", "multi_resolution:components=3,actions=3,horizon=2,planner=additive"])
+@pytest.mark.slow
 def test_the_channels_are_the_same_where_a_square_would_overflow_or_vanish(key, product):
     env, agent = vj.make_env(product or "random:states=3,horizon=2"), vj.VSRL(samples=8, fresh=4)
     state = agent.init(env.spec)
@@ -162,6 +164,7 @@ def test_the_compressed_model_has_the_decoded_values_and_the_mean_transitions(ke
         ("multi_resolution:components=2,actions=2,horizon=2", "default"),
     ],
 )
+@pytest.mark.slow
 def test_decide_gives_a_model_whose_optimal_policy_is_played(key, env, prior):
     agent = vj.VSRL(prior, samples=4)
     state = first_carry(vj.make_env(env, agent.prior), agent).state
@@ -198,6 +201,7 @@ def test_the_recorded_rate_bounds_the_mutual_information_by_enumeration(multipli
     assert max(told) > 0.01 * multiplier
 
 
+@pytest.mark.slow
 def test_scaling_the_rewards_with_the_prior_changes_no_policy(key):
     def policies(factor):
         env = random_mdp(0)
@@ -251,6 +255,7 @@ def test_it_needs_only_samples_of_a_users_belief(key):
     assert_mean(history["regret"], 0.5)
 
 
+@pytest.mark.slow
 def test_a_large_product_solves_the_channel_where_it_stands(key):
     env = vj.make_env("multi_resolution:components=40,actions=3,horizon=2,observe=sum")
 
@@ -266,6 +271,7 @@ def test_a_large_product_solves_the_channel_where_it_stands(key):
     assert (rates[0] > 0).all() and (rates[0] <= 2 * np.log(3) + 1e-5).all() and not rates[1].any()
 
 
+@pytest.mark.slow
 def test_the_probe_records_each_states_rate():
     results = vj.run(
         "riverswim:states=3,horizon=4", "vsrl:samples=4", seeds=2, episodes=3, probes=["modelled"], progress=False

@@ -140,6 +140,7 @@ def test_sound_worlds_and_policies_pass():
         (lambda s, o, r, d: (s, o, np.random.default_rng().random(), d), "same keys must give the same"),
     ],
 )
+@pytest.mark.slow
 def test_check_world_names_the_fault(spoil, message):
     @vj.component
     class Spoiled(Corridor):

@@ -12,6 +12,7 @@ from vsrl_jax.experiments.running import playing
 from vsrl_jax.experiments.running.programs import program_for
 
 
+@pytest.mark.slow
 def test_a_second_run_with_other_numbers_traces_one_episode_and_compiles_nothing(caplog):
     traces = []
 

@@ -52,6 +52,7 @@ def test_each_is_reported_and_left_as_it_is(tmp_path, vsrl, name):
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.slow
 def test_each_merges_with_todays(tmp_path, version):
     old, begun = FIXTURES / f"format-{version}", FIXTURES / f"format-{version}-unfinished"
     sweep(tmp_path / "new", tilt=[1], **RIVER)
@@ -64,6 +65,7 @@ def test_each_merges_with_todays(tmp_path, version):
         merge([begun, tmp_path / "new"], tmp_path / "part")
 
 
+@pytest.mark.slow
 def test_an_unfinished_folder_merges_with_a_run_of_what_it_lacks(tmp_path):
     begun = vj.load(old := FIXTURES / "9524379" / "unfinished")
     rest = vj.run(toys.ENV, "water_filling", seeds=1, episodes=6, out=tmp_path / "rest", progress=False)
@@ -71,6 +73,7 @@ def test_an_unfinished_folder_merges_with_a_run_of_what_it_lacks(tmp_path):
     assert np.array_equal(merged.regret, [begun.regret[0], rest.regret[0]])
 
 
+@pytest.mark.slow
 def test_further_seeds_merge_and_code_that_cannot_be_compared_is_named(tmp_path):
     old, new = vj.load(FIXTURES / "a48df26"), vj.sweep(PLAN | {"root_seed": 1}, tmp_path / "new", progress=False)
     with pytest.warns(vj.ResultWarning, match="Coin: its components of your own cannot be compared"):
@@ -81,6 +84,7 @@ def test_further_seeds_merge_and_code_that_cannot_be_compared_is_named(tmp_path)
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.slow
 def test_a_finished_folder_answers_its_command_and_any_other_launch_changes_nothing(tmp_path, monkeypatch, version):
     monkeypatch.delattr(Program, "compile")
     settings = RIVER | {"agent": ["psrl", "vsrl:threshold=0.5,samples=4"]}

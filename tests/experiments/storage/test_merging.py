@@ -83,6 +83,7 @@ def arms(best):
     return Arms()
 
 
+@pytest.mark.slow
 def test_environments_of_one_label_and_different_code_are_never_paired(tmp_path):
     for name, best, chance in (("a", 1, 0.25), ("b", 2, 0.5), ("c", 1, 0.5)):
         run(arms(best), Fixed(chance), out=tmp_path / name)
@@ -93,6 +94,7 @@ def test_environments_of_one_label_and_different_code_are_never_paired(tmp_path)
     assert len(set(together.environment.values)) == 2 and together.regret[:, 0, 0].values.tolist() == [0.5, 1]
 
 
+@pytest.mark.slow
 def test_every_merged_seed_is_the_one_that_its_coordinates_name(tmp_path, monkeypatch):
     monkeypatch.setattr(Machine, "here", lambda *_: Machine("cpu", 1, 2, 2**30))
     for root in (0, 1):

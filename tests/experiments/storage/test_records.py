@@ -34,6 +34,7 @@ def test_windows_that_straddle_chunks(chunk, every):
         np.testing.assert_allclose(thinned[name].T, expected)
 
 
+@pytest.mark.slow
 def test_only_a_name_that_these_results_use_is_reserved():
     def recording(name):
         return run(agents=[Fixed(), "uniform"], probes=lambda episode: {name: episode.trajectory.rewards.size})

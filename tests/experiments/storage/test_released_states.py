@@ -68,6 +68,7 @@ def test_a_released_belief_with_sparse_rows_has_its_counts():
     assert np.array_equal(belief.dense().counts.sum(-1), belief.visits)
 
 
+@pytest.mark.slow
 def test_a_released_state_can_still_be_planned_from(key):
     results = vj.load(RELEASE / "agents")
     for place, spec in ((1, "vsrl:fraction=0.8"), (4, "water_filling"), (6, "budget_vsrl:budget=9")):
