@@ -99,6 +99,7 @@ RUNS = {
     "linear rewards": functools.partial(simulated, "linear_bandit:arms=3,dimension=2", "budget_ucb"),
     "a world": functools.partial(simulated, "mountain_car:horizon=70", small("boot_dqn")),
 }
+MAIN_RUNS = ("vsrl", "sparse rows")
 COLLECTIVES = re.compile(r"all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter")
 
 
@@ -121,7 +122,11 @@ def on_two_devices(names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [KERNELS, RUNS], ids=["kernels", "runs"])
+@pytest.mark.parametrize(
+    "names",
+    [KERNELS, MAIN_RUNS, pytest.param(sorted(RUNS.keys() - MAIN_RUNS), marks=pytest.mark.exhaustive)],
+    ids=["kernels", "main runs", "other runs"],
+)
 def test_seeds_split_over_a_mesh_give_the_same_numbers_without_communication(names):
     variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     ended = subprocess.run([sys.executable, __file__, *names], env=os.environ | variables, stderr=subprocess.PIPE)
@@ -156,6 +161,7 @@ def float_options(cls):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*AGENTS.entries, *PRIORS.entries])
+@pytest.mark.exhaustive
 def test_every_float_option_can_be_mapped_over(name, key):
     def regrets(option, value):
         if name in AGENTS.entries:

@@ -170,6 +170,7 @@ def test_budget_ucb_finds_a_reward_behind_states_that_it_has_not_met(key):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prior", ["beta", "gaussian"])
+@pytest.mark.exhaustive
 def test_states_that_are_never_reached_cost_no_more_than_they_cost_psrl(prior):
     river, rows = vj.make_env("riverswim"), np.tile(np.eye(30)[:, None], (1, 2, 1))
     rows[:6, :, :6] = river.transitions

@@ -150,6 +150,7 @@ def to_trace(agent):
 
 @pytest.mark.parametrize(("name", "kind", "prior"), [(name, *pair) for name in RUNS for pair in to_trace(name)])
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_plans_or_is_refused(key, environments, name, kind, prior):
     episode = functools.partial(scores, env=environments[kind], agent=built(name, prior))
     if words := refusal_to_plan(name, kind):

@@ -261,6 +261,7 @@ def test_bad_options_are_named(option):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_ensemble_solves_deep_sea_and_plain_dqn_does_not():
     agents = ["boot_dqn", "boot_dqn:members=1,prior_scale=0,epsilon=0.05"]
     results = vj.run("deep_sea:size=10", agents, seeds=4, episodes=300, progress=False)

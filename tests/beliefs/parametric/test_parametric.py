@@ -162,14 +162,15 @@ def test_on_a_queue_it_matches_an_exact_grid(grid, key):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("problem", ["bandit", "queue"])
+@pytest.mark.exhaustive
 def test_psrls_regret_is_within_15_percent_of_the_exact_posteriors(grid, problem):
     _, exact, belief = grid
     if problem == "bandit":
         exact, belief = "beta", vj.ParametricBelief(distrax.Beta(jnp.ones(4), jnp.ones(4)), coins)
     episodes = 100 if problem == "bandit" else 30
-    results = vj.run(belief, [vj.PSRL(belief), vj.PSRL(exact)], seeds=1024, episodes=episodes, progress=False)
+    results = vj.run(belief, [vj.PSRL(belief), vj.PSRL(exact)], seeds=2304, episodes=episodes, progress=False)
     ours, theirs = results.regret.sum("episode").values
-    error = (ours - theirs).std() / 32
+    error = (ours - theirs).std() / 48
     assert abs(ours.mean() - theirs.mean()) + 2 * error < 0.15 * theirs.mean()
 
 
@@ -273,6 +274,7 @@ def test_when_every_particle_is_ruled_out_it_starts_again_with_all_the_data():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_agents_sweeps_probes_and_final_states(tmp_path):
     (tmp_path / "mine.py").write_text((BENCHMARKS / "study" / "queue_model.py").read_text() + "ready = belief(3, 16)\n")
     agents = ["psrl", "vsrl:samples=4", "tempered_psrl", "greedy", "budget_vsrl:samples=4", "budget_ucb:samples=4"]
