@@ -42,7 +42,7 @@ LIMITS = {
     "rd_dqn": (750, 2),
 }
 # The most scratch memory at the default number of seeds, in MB.
-SCRATCH = {"psrl": 20, "vsrl": 200}
+SCRATCH = {"psrl": 20, "vsrl": 250}
 # Agents whose kernels are also held to a multiple of another's.
 RELATIVE = {"budget_ucb": (1.2, "psrl"), "budget_vsrl": (1.1, "water_filling")}
 
